@@ -1,0 +1,1 @@
+"""The `cbctmar` command: arguments, progress and exit codes."""

@@ -1,0 +1,134 @@
+"""The three protocols and the tables of their methods. Needs only the standard library to import."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from .errors import InputError
+from .progress import Progress, silent
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from .geometry import Geometry
+    from .grid import Grid
+    from .scan import Scan
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodOptions:
+    """What a segmenter or an inpainter is built from. Each reads the fields that concern it."""
+
+    backend: str = "auto"
+    seed_hu: float = 7000.0
+    """Metal in a volume starts from voxels above this."""
+    grow_hu: float = 3000.0
+    """It grows through connected voxels above this."""
+    enlarge: float = 1.0
+    """Look for metal on a grid this many times the field of view."""
+    voxel: float | None = None
+    """The voxel size in mm of that grid."""
+    segmenter_weights: Path | None = None
+    inpainter_weights: Path | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.grow_hu <= self.seed_hu:
+            raise InputError("The metal's growing threshold must be above 0 HU and no higher than its seed's.")
+        if not 1 <= self.enlarge <= 3:
+            raise InputError(f"The grid can be enlarged 1 to 3 times, not {self.enlarge:g}.")
+
+
+class Segmenter(Protocol):
+    def segment(self, scan: Scan, progress: Progress = silent) -> np.ndarray:
+        """The pixels whose rays cross metal, boolean [view, row, column], with no margin."""
+
+
+class Inpainter(Protocol):
+    def inpaint(self, scan: Scan, trace: np.ndarray, progress: Progress = silent) -> np.ndarray:
+        """A copy of the projections with exactly the pixels of `trace` filled in."""
+
+
+class Projector(Protocol):
+    """Volumes are float32 [z, y, x] and projections float32 [view, row, column]."""
+
+    name: str
+
+    def forward(
+        self, volume: np.ndarray, grid: Grid, geometry: Geometry, progress: Progress = silent
+    ) -> np.ndarray:
+        """Line integrals: the volume's unit times mm."""
+
+    def back(
+        self,
+        projections: np.ndarray,
+        geometry: Geometry,
+        grid: Grid,
+        progress: Progress = silent,
+        *,
+        radius: float = float("inf"),
+        out: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """For each voxel, the sum over the views of the value behind it times (sdd / depth) squared.
+
+        Voxels further than `radius` mm from the axis are 0.
+        """
+
+
+@dataclass(frozen=True)
+class Method:
+    """A row of a table: where the class lives, as "module:Class", and a line for menus and help."""
+
+    home: str
+    summary: str
+
+
+SEGMENTERS = {
+    "auto": Method("segmentation.multiview:MultiView", "The network, checked against the other views"),
+    "cmar": Method("segmentation.cmar:Cmar", "Threshold the volume and project it"),
+    "mmar": Method("segmentation.mmar:Mmar", "CMAR, refined by the edges in each view"),
+    "unet": Method("segmentation.unet:Unet", "The network alone, view by view; needs no geometry"),
+    "consistency": Method("segmentation.consistency:Consistency", "The network, where nearly all views agree"),
+}
+
+INPAINTERS = {
+    "auto": Method("inpainting.learned_prior:LearnedPrior", "A learned prior volume and a residual network"),
+    "interpolation": Method("inpainting.interpolation:Interpolation", "Smooth 2D interpolation"),
+    "nmar": Method("inpainting.nmar:Nmar", "Interpolation normalised by a tissue-class prior"),
+    "mpn": Method("inpainting.single_view:Mpn", "Mask pyramid network"),
+    "mpn-gated": Method("inpainting.single_view:GatedMpn", "Mask pyramid network with gated convolutions"),
+    "vit-cnn": Method("inpainting.single_view:VitCnn", "ViT16 encoder with a CNN decoder"),
+    "swin": Method("inpainting.single_view:Swin", "Swin encoder with a CNN decoder"),
+    "swin-se": Method("inpainting.single_view:SwinSe", "Swin-CNN with metal self-embedding"),
+    "swin-ne": Method("inpainting.single_view:SwinNe", "Swin-CNN with metal neighbourhood embedding"),
+}
+
+PROJECTORS = {
+    "auto": Method("reconstruction.backends:best_projector", "The GPU if it passes a check, else the CPU"),
+    "cpu": Method("reconstruction.cpu:CpuProjector", "Threaded, vectorised kernels"),
+    "astra": Method("reconstruction.astra:AstraProjector", "ASTRA through tomosipo, on a CUDA GPU"),
+}
+
+WINDOWS = ("shepp-logan", "ram-lak", "cosine", "hamming", "hann")
+"""FDK's filter windows. The first is the default."""
+
+
+def make_segmenter(name: str, options: MethodOptions) -> Segmenter:
+    return _load("segmenter", SEGMENTERS, name)(options)
+
+
+def make_inpainter(name: str, options: MethodOptions) -> Inpainter:
+    return _load("inpainter", INPAINTERS, name)(options)
+
+
+def make_projector(name: str = "auto") -> Projector:
+    return _load("backend", PROJECTORS, name)()
+
+
+def _load(kind: str, table: dict[str, Method], name: str) -> Any:
+    if name not in table:
+        raise InputError(f"There is no {kind} named {name!r}; choose from {', '.join(table)}.")
+    module, attribute = table[name].home.split(":")
+    return getattr(import_module(f".{module}", __package__), attribute)

@@ -1,0 +1,1 @@
+"""Network architectures, and loading and running them."""

@@ -1,0 +1,1 @@
+"""From detector readings to line integrals with a calibrated geometry."""

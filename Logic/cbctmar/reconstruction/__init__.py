@@ -1,0 +1,1 @@
+"""Projectors, FDK and Hounsfield units."""

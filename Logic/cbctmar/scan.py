@@ -1,0 +1,46 @@
+"""A scan, ready to reconstruct."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .errors import InputError
+from .geometry import Geometry
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """Finite float32 line integrals [view, row, column], laid out as in their files, and their geometry.
+
+    `mu_water` is water's attenuation per mm. `report` says what was read and estimated, as plain JSON
+    values with no patient data. `source` is a DICOM file of the scan, whose patient and study an
+    exported series joins.
+    """
+
+    projections: np.ndarray
+    geometry: Geometry | None = None
+    mu_water: float | None = None
+    kv: float | None = None
+    report: dict[str, Any] = field(default_factory=dict)
+    source: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "projections", np.ascontiguousarray(self.projections, dtype=np.float32))
+        shape = self.projections.shape
+        if len(shape) != 3 or 0 in shape:
+            raise InputError(f"Projections must be an array [view, row, column], not one of shape {shape}.")
+        if self.geometry is not None and shape != (len(self.geometry), *self.geometry.shape):
+            rows, columns = self.geometry.shape
+            raise InputError(
+                f"The geometry describes {len(self.geometry)} views of {columns} x {rows} pixels, "
+                f"but the scan has {shape[0]} views of {shape[2]} x {shape[1]}."
+            )
+        if self.mu_water is not None and not 0 < self.mu_water < 10:
+            raise InputError(f"Water's attenuation must be per mm (near 0.02), not {self.mu_water:g}.")
+
+    def require_geometry(self) -> Geometry:
+        """The geometry, for steps that cannot do without it."""
+        if self.geometry is None:
+            raise InputError("This step needs the geometry: give --geometry, or --sod, --sdd and --pixel.")
+        return self.geometry

@@ -1,0 +1,1 @@
+"""Finding the metal, in the views and in the volume."""

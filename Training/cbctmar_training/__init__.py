@@ -1,0 +1,1 @@
+"""Simulation, data sets, training and evaluation."""
