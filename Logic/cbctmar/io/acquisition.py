@@ -1,0 +1,70 @@
+"""What a reader knows about a scan before any pixel is loaded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from ..geometry import Geometry
+from ..progress import Progress
+
+Field = str | Path | float | np.ndarray
+"""A flat or dark field: an image, a stack or folder of images to average, one level, or an array."""
+
+
+@dataclass(frozen=True)
+class Views:
+    """Images on disk, of shape (views, rows, columns).
+
+    `load` returns them in any real type. A writable float32 result is then changed in place, so it must
+    be new at each call. `pixel` is the pitch along a row and down a column, and `origin` the first
+    pixel's position, both in mm and only where a header gives them.
+    """
+
+    shape: tuple[int, int, int]
+    load: Callable[[Progress], np.ndarray]
+    files: tuple[Path, ...]
+    pixel: tuple[float, float] | None = None
+    origin: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The keywords of `read_scan`, which documents them. None stands for "not stated"."""
+
+    geometry: str | Path | Geometry | None = None
+    sod: float | None = None
+    sdd: float | None = None
+    pixel: float | Sequence[float] | None = None
+    arc: float | None = None
+    angles: str | Path | Sequence[float] | np.ndarray | None = None
+    axis: str | None = None
+    offset: float | None = None
+    roll: float | None = None
+    direction: str | None = None
+    flat: Field | None = None
+    dark: Field | None = None
+    values: str | None = None
+    kv: float | None = None
+    mu_water: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Acquisition:
+    """A scan as its files describe it. What the user states replaces `settings`, one by one.
+
+    A `Geometry` in the settings is used as it is, unless `refine` says that it is nominal: then the axis
+    offset and roll are corrected where the data clearly ask for it. `handedness_known` says whether the
+    files settle left from right. `source` is a DICOM file of the scan.
+    """
+
+    format: str
+    views: Views
+    settings: Settings = field(default_factory=Settings)
+    refine: bool = False
+    handedness_known: bool = False
+    source: str | None = None
+    warnings: tuple[str, ...] = ()
