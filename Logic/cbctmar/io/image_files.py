@@ -1,0 +1,169 @@
+"""NRRD, MetaImage and NIfTI files, for volumes and stacks alike.
+
+SimpleITK reads a truncated NIfTI file as if it were whole, and misses short writes of NRRD and NIfTI,
+so the bytes on disk are counted against the header before each read and after each write.
+"""
+
+import gzip
+import math
+import zlib
+from pathlib import Path
+
+import SimpleITK as sitk
+
+from ..errors import InputError
+from .atomic import PathLike, atomic_path
+from .image_headers import IMAGE_FORMATS, Storage, image_suffix, storage_of
+
+# The only metadata that is read or written: other keys may hold a patient's tags or a path.
+PUBLIC_KEYS = ("cbctmar.handedness_known", "cbctmar.method")
+
+_NIFTI_UNSETTLED = "left and right are not settled"
+_DEFLATE_BEST_RATIO = 1032
+_CHUNK = 1 << 24
+_NRRD_TYPES = {"float32": "float", "float64": "double"}
+
+
+def is_image_file(path: PathLike) -> bool:
+    """Whether the name is that of an NRRD, MetaImage or NIfTI file."""
+    return image_suffix(path) is not None
+
+
+def read_header(path: PathLike) -> sitk.ImageFileReader:
+    """A reader that knows the image's size and place, once the file is seen to hold that many voxels."""
+    path = Path(path)
+    suffix = image_suffix(path)
+    if suffix is None:
+        raise InputError(f"{path.name} is not an NRRD, MHA or NIfTI file.")
+    header = sitk.ImageFileReader()
+    header.SetImageIO(IMAGE_FORMATS[suffix])
+    header.SetFileName(str(path))
+    try:
+        storage = storage_of(path)
+        header.ReadImageInformation()
+        whole = _is_whole(header, storage)
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
+    except (RuntimeError, ValueError) as error:
+        raise InputError(f"{path.name} is damaged or is not a {suffix} file.") from error
+    if not whole:
+        size = " x ".join(f"{n:,}" for n in header.GetSize())
+        raise InputError(f"{path.name} is truncated or damaged: it lacks the {size} values that it claims.")
+    return header
+
+
+def read_image(header: sitk.ImageFileReader) -> sitk.Image:
+    """The image behind a header, with only `PUBLIC_KEYS` as its metadata."""
+    try:
+        image = header.Execute()
+    except RuntimeError as error:
+        raise InputError(f"{Path(header.GetFileName()).name} is truncated or damaged.") from error
+    if image.HasMetaDataKey("descrip") and _NIFTI_UNSETTLED in image.GetMetaData("descrip"):
+        image.SetMetaData("cbctmar.handedness_known", "false")
+    _strip(image)
+    return image
+
+
+def voxel_bytes(header: sitk.ImageFileReader) -> int:
+    """The bytes that the image takes in memory."""
+    sample = sitk.Image([1, 1], header.GetPixelID(), 0)
+    return math.prod(header.GetSize()) * header.GetNumberOfComponents() * sample.GetSizeOfPixelComponent()
+
+
+def write_image(image: sitk.Image, path: PathLike, *, compress: bool = False) -> None:
+    """Write an image in its own pixel type, whole or not at all, with only `PUBLIC_KEYS` as metadata."""
+    suffix = image_suffix(path)
+    if suffix is None:
+        raise InputError(f"Cannot write {path}: its name must end in one of {', '.join(IMAGE_FORMATS)}.")
+    with atomic_path(path) as temporary:
+        plain = image.GetDimension() == 3 and image.GetNumberOfComponentsPerPixel() == 1
+        if suffix == ".nrrd" and plain and not compress:
+            _write_nrrd(image, temporary)
+            return
+        # ITK picks the layout by the ending, and knows endings in lower case only.
+        stem = temporary.name[: -len(suffix)] if image_suffix(temporary) == suffix else "image"
+        written = temporary.with_name(stem + suffix)
+        try:
+            sitk.WriteImage(_public(image, suffix), str(written), compress, 1)
+            read_header(written)
+        except (RuntimeError, InputError) as error:
+            raise InputError(f"Cannot write {path}: the disk may be full.") from error
+        written.rename(temporary)
+
+
+def _public_metadata(image: sitk.Image) -> dict[str, str]:
+    texts = {key: image.GetMetaData(key) for key in PUBLIC_KEYS if image.HasMetaDataKey(key)}
+    return {key: " ".join(text.encode("ascii", "replace").decode().split()) for key, text in texts.items()}
+
+
+def _strip(image: sitk.Image) -> None:
+    kept = _public_metadata(image)
+    for key in image.GetMetaDataKeys():
+        image.EraseMetaData(key)
+    for key, text in kept.items():
+        image.SetMetaData(key, text)
+
+
+def _public(image: sitk.Image, suffix: str) -> sitk.Image:
+    """The image without its other metadata. The voxels are copied only if there is any to change."""
+    public = sitk.Image(image)
+    _strip(public)
+    if suffix.startswith(".nii") and _public_metadata(image).get("cbctmar.handedness_known") == "false":
+        public.SetMetaData("ITK_FileNotes", _NIFTI_UNSETTLED)
+    return public
+
+
+def _write_nrrd(image: sitk.Image, path: Path) -> None:
+    """Write straight from the image's buffer, which SimpleITK would copy to leave a key out."""
+    voxels = sitk.GetArrayViewFromImage(image)
+    direction, spacing = image.GetDirection(), image.GetSpacing()
+    steps = [[component * spacing[axis] for component in direction[axis::3]] for axis in range(3)]
+    origin, *axes = (f"({','.join(map(repr, vector))})" for vector in (image.GetOrigin(), *steps))
+    lines = [
+        "NRRD0004",
+        f"type: {_NRRD_TYPES.get(voxels.dtype.name, voxels.dtype.name)}",
+        "dimension: 3",
+        "space: left-posterior-superior",
+        f"sizes: {' '.join(map(str, image.GetSize()))}",
+        f"space directions: {' '.join(axes)}",
+        "kinds: domain domain domain",
+        "endian: little",
+        "encoding: raw",
+        f"space origin: {origin}",
+        *(f"{key}:={text}" for key, text in _public_metadata(image).items()),
+    ]
+    with path.open("wb") as file:
+        file.write("\n".join([*lines, "", ""]).encode("ascii"))
+        file.write(voxels.astype(voxels.dtype.newbyteorder("<"), copy=False).data)
+
+
+def _is_whole(header: sitk.ImageFileReader, storage: Storage) -> bool:
+    needed = voxel_bytes(header)
+    if header.GetImageIO() == "NiftiImageIO":
+        # A scaled NIfTI file holds narrower values than the image that is read from it.
+        bits, offset = (int(float(header.GetMetaData(key))) for key in ("bitpix", "vox_offset"))
+        needed = math.prod(header.GetSize()) * bits // 8 + offset
+    if storage.file is None:
+        return True
+    present = storage.file.stat().st_size - storage.start
+    if storage.encoding == "raw":
+        return present >= needed
+    if storage.encoding == "text":
+        return present >= math.prod(header.GetSize())
+    if present < storage.length or present * _DEFLATE_BEST_RATIO < needed:
+        return False
+    return storage.encoding != "gzip" or _gzip_holds(storage.file, storage.start, needed)
+
+
+def _gzip_holds(path: Path, start: int, needed: int) -> bool:
+    with path.open("rb") as file:
+        # A whole stream ends with its own length, so only an odd or broken one has to be unpacked.
+        file.seek(-4, 2)
+        if int.from_bytes(file.read(), "little") == needed % 2**32:
+            return True
+        file.seek(start)
+        try:
+            with gzip.open(file) as stream:
+                return sum(map(len, iter(lambda: stream.read(_CHUNK), b""))) >= needed
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            return False

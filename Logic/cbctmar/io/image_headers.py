@@ -1,0 +1,72 @@
+"""Where an NRRD, MetaImage or NIfTI file keeps its voxels, which SimpleITK does not tell."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+IMAGE_FORMATS = {
+    ".nrrd": "NrrdImageIO",
+    ".nhdr": "NrrdImageIO",
+    ".mha": "MetaImageIO",
+    ".mhd": "MetaImageIO",
+    ".nii": "NiftiImageIO",
+    ".nii.gz": "NiftiImageIO",
+}
+
+_LONGEST_HEADER = 1 << 24
+_NRRD_ENCODINGS = {"raw": "raw", "gz": "gzip", "gzip": "gzip"}
+
+
+@dataclass(frozen=True)
+class Storage:
+    """The voxels' `file` (None if there are many), their first byte in it, and their stated `length`.
+
+    `encoding` is "raw", "text", "gzip" or "zlib".
+    """
+
+    file: Path | None
+    start: int
+    encoding: str
+    length: int = 0
+
+
+def image_suffix(path: str | os.PathLike[str]) -> str | None:
+    """The name's ending in lower case, if it is one of `IMAGE_FORMATS`."""
+    name = Path(path).name.lower()
+    return next((suffix for suffix in IMAGE_FORMATS if name.endswith(suffix)), None)
+
+
+def storage_of(path: Path) -> Storage:
+    """Read it from the header. Raises `OSError` or `ValueError`."""
+    suffix = image_suffix(path)
+    if suffix in (".nrrd", ".nhdr"):
+        fields, end = _fields(path, ": ", last="")
+        name = fields.get("datafile")
+        encoding, length = _NRRD_ENCODINGS.get(fields.get("encoding", "").lower(), "text"), 0
+    elif suffix in (".mha", ".mhd"):
+        fields, end = _fields(path, "=", last="elementdatafile")
+        name = fields.get("elementdatafile", "local")
+        name = None if name.lower() == "local" else name
+        encoding = "text" if fields.get("binarydata", "").lower() == "false" else "raw"
+        encoding = "zlib" if fields.get("compresseddata", "").lower() == "true" else encoding
+        length = int(fields.get("compresseddatasize", 0))
+    else:
+        with path.open("rb") as file:
+            return Storage(path, 0, "gzip" if file.read(2) == b"\x1f\x8b" else "raw")
+    if name is None:
+        return Storage(path, end, encoding, length)
+    many = name.startswith("LIST") or "%" in name
+    return Storage(None if many else path.parent / name, 0, encoding, length)
+
+
+def _fields(path: Path, separator: str, *, last: str) -> tuple[dict[str, str], int]:
+    """A text header's fields up to the key `last`, and the offset of the byte that follows."""
+    fields = {}
+    with path.open("rb") as file:
+        while line := file.readline(_LONGEST_HEADER - file.tell()):
+            key, _, value = os.fsdecode(line).partition(separator)
+            key = "".join(key.lower().split())
+            fields[key] = value.strip()
+            if key == last:
+                break
+        return fields, file.tell()

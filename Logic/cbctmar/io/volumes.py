@@ -1,0 +1,156 @@
+"""Reconstructed volumes, in and out."""
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from ..errors import InputError
+from ..limits import check_memory, check_volume_size
+from ..progress import Progress, silent
+from .atomic import PathLike, is_litter, refuse_occupied, refuse_overwriting
+from .image_files import is_image_file, read_header, read_image, voxel_bytes, write_image
+from .image_headers import IMAGE_FORMATS, image_suffix
+
+_SCAN_SUFFIXES = {".toml", ".xtekct", ".tif", ".tiff", ".png", ".npy", ".xim", ".hnd", ".his", ".ompl"}
+_USE_CORRECT = "use 'cbctmar correct' or 'cbctmar reconstruct' for projections"
+
+
+def read_volume(
+    path: PathLike, *, series: int | str | None = None, progress: Progress = silent
+) -> sitk.Image:
+    """Read an NRRD, MHA or NIfTI file, a DICOM folder, a multi-frame DICOM file or one slice's series.
+
+    `series` picks one of a folder's several series, by its listed number or its UID. A volume from DICOM
+    remembers its source, so that `write_volume` can file the result under the same patient and study.
+    """
+    path = Path(path)
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if path.is_file() and is_image_file(path):
+        return _read_image_file(path)
+
+    from .dicom.series import choose_series, find_series
+    from .dicom.volume_in import read_series
+
+    found = find_series(path, progress=progress)
+    if not found:
+        raise InputError(_why_no_volume(path))
+    return read_series(choose_series(found, series), progress=progress)
+
+
+def write_volume(
+    image: sitk.Image, path: PathLike, *, like: PathLike | None = None, progress: Progress = silent
+) -> None:
+    """Write a volume in HU, whole or not at all, in the format that the name asks for.
+
+    A folder, which must be new or empty, gets a DICOM CT series; a `.dcm` file gets one multi-frame image.
+    Either joins the patient and study of the DICOM file or folder `like`, which by default is the one that
+    the volume came from. NRRD, MHA and NIfTI files hold no patient data.
+    """
+    check_volume_output(path)
+    if image.GetDimension() != 3 or image.GetNumberOfComponentsPerPixel() != 1:
+        raise InputError("Only a 3D image with one value a voxel can be written as a volume.")
+    if is_image_file(path):
+        nifti = IMAGE_FORMATS[str(image_suffix(path))] == "NiftiImageIO"
+        write_image(_without_shear(image) if nifti else image, path)
+        return
+
+    from .dicom.volume_out import write_dicom
+
+    if like is None and image.HasMetaDataKey("cbctmar.source"):
+        like = image.GetMetaData("cbctmar.source") or None
+    refuse_overwriting([path], [like])
+    write_dicom(image, Path(path), multi_frame=_is_dicom_file(path), like=like, progress=progress)
+
+
+def check_volume_output(path: PathLike) -> None:
+    """Refuse a name that `write_volume` would refuse, before the work that fills it."""
+    if is_image_file(path) or _is_dicom_file(path):
+        if Path(path).is_dir():
+            raise InputError(f"Cannot write {path}: it is a folder.")
+    elif Path(path).is_dir() or os.fspath(path).endswith(("/", os.sep)) or not _has_extension(path):
+        refuse_occupied(path)
+    else:
+        raise InputError(
+            f"Cannot write a volume as {Path(path).suffix}: end the name in {', '.join(IMAGE_FORMATS)} "
+            "or .dcm, or name a folder for a DICOM series."
+        )
+
+
+def refuse_projections(image: sitk.Image) -> None:
+    """Refuse an image whose values are those of projections: line integrals, or counts in bright air."""
+    voxels = sitk.GetArrayViewFromImage(image)
+    sample = voxels[tuple(slice(None, None, max(n // 32, 1)) for n in voxels.shape)].astype(np.float32)
+    low, high = np.percentile(sample, [0.1, 99.9])
+    if voxels.dtype.kind == "f" and low < high and low > -2 and high < 30 and np.nanmax(voxels) < 100:
+        raise InputError(
+            f"Values from {low:.2g} to {high:.2g} are not those of a CT volume in HU; {_USE_CORRECT}."
+        )
+    # In counts, some edge of nearly every view is air, and air is the brightest thing there is.
+    edges = (sample[:, 0], sample[:, -1], sample[:, :, 0], sample[:, :, -1])
+    air = np.max([np.median(edge, axis=1) for edge in edges], axis=0)
+    shadow, brightest = np.percentile(sample, [5, 99.9], axis=(1, 2))
+    corners = sample[:, [0, 0, -1, -1], [0, -1, 0, -1]].max(axis=1)
+    if low >= 0 and np.mean((np.minimum(air, corners) > 0.7 * brightest) & (shadow < 0.6 * air)) > 0.9:
+        raise InputError(f"These images are dark shadows in bright air, not a CT volume; {_USE_CORRECT}.")
+
+
+def _is_dicom_file(path: PathLike) -> bool:
+    return os.fspath(path).lower().endswith(".dcm") and not Path(path).is_dir()
+
+
+def _has_extension(path: PathLike) -> bool:
+    """Folders are often named by a date or a UID, whose last digits are no extension."""
+    return Path(path).suffix[1:].isalnum() and Path(path).suffix[1].isalpha()
+
+
+def _read_image_file(path: Path) -> sitk.Image:
+    header = read_header(path)
+    size = header.GetSize()
+    if len(size) < 3 or math.prod(size[3:]) > 1 or header.GetNumberOfComponents() > 1:
+        raise InputError(
+            f"{path.name} is not a 3D volume with one value a voxel: it has {' x '.join(map(str, size))} "
+            f"voxels of {header.GetNumberOfComponents()}."
+        )
+    check_volume_size(size[:3])
+    check_memory(voxel_bytes(header), "crop the volume")
+    if len(size) > 3:
+        header.SetExtractSize([*size[:3], *[0] * (len(size) - 3)])
+    return read_image(header)
+
+
+def _why_no_volume(path: Path) -> str:
+    files = [file for file in path.iterdir() if not is_litter(file)] if path.is_dir() else [path]
+    if any(file.suffix.lower() in _SCAN_SUFFIXES for file in files):
+        return f"{path} looks like projections, not a DICOM, NRRD, MHA or NIfTI volume; {_USE_CORRECT}."
+    if not path.is_dir():
+        return f"{path} is not a DICOM, NRRD, MHA or NIfTI volume."
+    if any(map(is_image_file, files)):
+        return f"{path} holds no DICOM series; name one of its volume files, or {_USE_CORRECT}."
+    return f"{path} holds no DICOM series."
+
+
+def _without_shear(image: sitk.Image) -> sitk.Image:
+    """A tilted gantry's slices slid onto a rectangular grid, since ITK's NIfTI cannot hold a shear."""
+    direction = np.reshape(image.GetDirection(), (3, 3))
+    if np.allclose(direction.T @ direction, np.eye(3), atol=1e-4):
+        return image
+    square, steps = np.linalg.qr(direction * image.GetSpacing())
+    square, steps = square * np.sign(np.diag(steps)), steps * np.sign(np.diag(steps))[:, None]
+    reach = steps * (np.array(image.GetSize()) - 1)
+    low, high, spacing = np.minimum(reach, 0).sum(axis=1), np.maximum(reach, 0).sum(axis=1), np.diag(steps)
+    result = sitk.Resample(
+        image,
+        size=[math.ceil(n - 1e-6) + 1 for n in (high - low) / spacing],
+        outputOrigin=(image.GetOrigin() + square @ low).tolist(),
+        outputSpacing=spacing.tolist(),
+        outputDirection=square.ravel().tolist(),
+        defaultPixelValue=float(np.min(sitk.GetArrayViewFromImage(image))),
+    )
+    for key in image.GetMetaDataKeys():
+        if key.startswith("cbctmar."):
+            result.SetMetaData(key, image.GetMetaData(key))
+    return result
