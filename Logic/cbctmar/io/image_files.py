@@ -105,8 +105,11 @@ def _strip(image: sitk.Image) -> None:
 
 
 def _public(image: sitk.Image, suffix: str) -> sitk.Image:
-    """The image without its other metadata. The voxels are copied only if there is any to change."""
+    """The image without its other metadata. The voxels are copied only if it has any."""
+    if not image.GetMetaDataKeys():
+        return image
     public = sitk.Image(image)
+    public.MakeUnique()  # Until then, erasing a key would erase it from the caller's image too.
     _strip(public)
     if suffix.startswith(".nii") and _public_metadata(image).get("cbctmar.handedness_known") == "false":
         public.SetMetaData("ITK_FileNotes", _NIFTI_UNSETTLED)
