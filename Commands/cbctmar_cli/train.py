@@ -1,0 +1,58 @@
+"""`cbctmar train`: train a preset, or fine-tune weights."""
+
+import argparse
+from dataclasses import fields, replace
+from pathlib import Path
+
+from cbctmar.progress import Progress
+from cbctmar_training.training.presets import PRESETS, recipe_of
+from cbctmar_training.training.settings import OPTIMIZERS, SCHEDULES, Settings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.epilog = "presets:\n" + "\n".join(f"  {name:24}{row.summary}" for name, row in PRESETS.items())
+    parser.add_argument("preset", metavar="PRESET", choices=PRESETS, help="what to train; listed below")
+    parser.add_argument("data", nargs="*", type=Path, metavar="DATA", help="folders written by `simulate`")
+    add = parser.add_argument
+    add("-o", "--output", type=Path, required=True, metavar="DIR", help="the run's folder; repeat to resume")
+    add("--validation", nargs="+", type=Path, default=[], metavar="DATA", help="default: held-out subjects")
+    add("--radiographs", nargs="+", type=Path, default=[], metavar="DIR", help="metal-free radiographs")
+    add("--start-from", metavar="WEIGHTS", help="fine-tune this file, or the shipped weights of this name")
+
+    add = parser.add_argument_group("settings (each preset has its own defaults)").add_argument
+    add("--steps", type=int, metavar="N", help="the budget")
+    add("--batch-size", type=int, metavar="N", help="examples a step, over all processes")
+    add("--learning-rate", type=float, metavar="RATE")
+    add("--schedule", choices=SCHEDULES)
+    add("--warmup-steps", type=int, metavar="N")
+    add("--optimizer", choices=OPTIMIZERS)
+    add("--weight-decay", type=float, metavar="RATE")
+    add("--epoch-steps", type=int, metavar="N", help="steps between validations and checkpoints")
+    add("--patience", type=int, metavar="EPOCHS", help="stop after so many epochs with no gain")
+    add("--averaging", type=float, metavar="DECAY", help="keep a moving average of the weights; 0 for none")
+    add("--adversarial", type=float, metavar="WEIGHT", help="the adversarial loss's weight; 0 for none")
+    add("--float32", dest="bfloat16", action="store_const", const=False, help="never compute in bfloat16")
+    add("--seed", type=int, metavar="N")
+
+
+def run(arguments: argparse.Namespace, progress: Progress) -> None:
+    from cbctmar_training.training.loop import WEIGHTS, train
+    from cbctmar_training.training.task import Sources
+
+    recipe = recipe_of(arguments.preset)
+    given = {field.name: getattr(arguments, field.name, None) for field in fields(Settings)}
+    settings = replace(recipe.settings, **{name: value for name, value in given.items() if value is not None})
+    sources = Sources(
+        training=arguments.data, validation=arguments.validation, radiographs=arguments.radiographs
+    )
+    history = train(
+        recipe.blueprint,
+        recipe.task(sources),
+        settings,
+        arguments.output,
+        start_from=arguments.start_from,
+        progress=progress,
+    )
+    step, error = history.best
+    print(f"Kept step {step} of {history.step}, validation error {error:.4g}: {arguments.output / WEIGHTS}")

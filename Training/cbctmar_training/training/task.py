@@ -1,0 +1,59 @@
+"""What the loop needs to know about a problem."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+from torch import Tensor, nn
+
+from cbctmar.networks.weights import Blueprint
+
+from .settings import Settings
+
+
+class Task(Protocol):
+    def example(self, rng: np.random.Generator) -> Sequence[Tensor]:
+        """One augmented example, with no batch axis. It depends on `rng` and torch's seed alone.
+
+        Examples may differ in shape: the loop stacks those that match.
+        """
+
+    def loss(self, network: nn.Module, batch: Sequence[Tensor]) -> Tensor:
+        """The mean of the examples' losses. The batch is on the network's device, under autocast."""
+
+    def validate(self, network: nn.Module) -> float:
+        """The error on held-out data, called inside `runtime.inference`. Lower is better."""
+
+
+@runtime_checkable
+class AdversarialTask(Task, Protocol):
+    def make_critic(self) -> nn.Module:
+        """An untrained discriminator."""
+
+    def adversarial_losses(
+        self, network: nn.Module, critic: nn.Module, batch: Sequence[Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The plain loss, the network's loss for not fooling the critic, and the critic's loss."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sources:
+    """Where a task finds its data. Each reads the fields that concern it and names any that it misses."""
+
+    training: Sequence[Path] = ()
+    """Data sets written by `cbctmar simulate`."""
+    validation: Sequence[Path] = ()
+    """With none, the task holds out part of the training data."""
+    radiographs: Sequence[Path] = ()
+    """Folders of metal-free radiographs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """A network, how to train it, and how to make its task."""
+
+    blueprint: Blueprint
+    settings: Settings
+    task: Callable[[Sources], Task]
