@@ -1,0 +1,190 @@
+"""Groups of options that several commands share, and the keywords that they turn into."""
+
+import argparse
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from cbctmar.methods import INPAINTERS, PROJECTORS, SEGMENTERS, WINDOWS, Method, MethodOptions
+
+VOLUME_FORMATS = ".nrrd, .nii, .nii.gz, .mha, or a new folder for DICOM"
+STACK_FORMATS = ".nrrd, .mha, .nii.gz, .tif or .npy"
+
+_READING = (
+    *("geometry", "sod", "sdd", "pixel", "arc", "angles", "axis", "offset", "roll", "direction"),
+    *("flat", "dark", "values", "rings", "kv", "mu_water", "series"),
+)
+_PROCESSING = (
+    *("segmenter", "inpainter", "margin", "frequency_split", "threshold"),
+    *("voxel", "size", "center", "window", "backend"),
+)
+
+
+def number(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a plain number such as 0.25")
+    return value
+
+
+def positive(text: str) -> float:
+    if number(text) <= 0:
+        raise argparse.ArgumentTypeError(f"{text} is not above 0")
+    return float(text)
+
+
+def whole(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
+def count(text: str) -> int:
+    positive(text)
+    return whole(text)
+
+
+def path(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text).expanduser()
+
+
+def pitch(text: str) -> float | tuple[float, float]:
+    across, _, down = text.lower().partition("x")
+    return (positive(across), positive(down)) if down else positive(text)
+
+
+def level_or_path(text: str) -> float | Path:
+    return float(text) if re.fullmatch(r"\d+(\.\d*)?", text) and not Path(text).exists() else path(text)
+
+
+def add_scan(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("scan", type=path, metavar="SCAN", help="a stack, a folder of views or a scan.toml")
+    add_reading(parser)
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("scan", "Needed only where the scan's own files do not say.").add_argument
+    add("--geometry", type=path, metavar="FILE", help="scan.toml, RTK XML or 3 x 4 matrices")
+    add("--sod", type=positive, metavar="MM", help="distance from the source to the rotation axis")
+    add("--sdd", type=positive, metavar="MM", help="distance from the source to the detector")
+    add("--pixel", type=pitch, metavar="MM", help="detector pixel size; 0.3x0.4 if not square")
+    add("--arc", type=number, metavar="DEG", help="the views' count times their step (default: 360)")
+    add("--angles", type=path, metavar="FILE", help="a list of each view's angle in degrees")
+    add("--axis", choices=("vertical", "horizontal"), help="how the rotation axis lies in the views")
+    add("--offset", type=number, metavar="PIXELS", help="the axis off the views' centre (default: estimated)")
+    add("--roll", type=number, metavar="DEG", help="the detector's turn in its plane (default: estimated)")
+    add("--direction", choices=("ccw", "cw"), help="direction of rotation (default: estimated)")
+    add("--flat", type=level_or_path, metavar="FILE", help="air image, folder or level (default: estimated)")
+    add("--dark", type=level_or_path, metavar="FILE", help="dark image, folder or level")
+    add("--values", choices=("counts", "transmission", "line-integrals"), help="what the pixels hold")
+    add("--rings", action=argparse.BooleanOptionalAction, help="remove ring artifacts (default: as needed)")
+    add("--kv", type=positive, help="tube voltage, from which water's attenuation follows")
+    add("--mu-water", type=positive, metavar="PER_MM", help="water's attenuation (default: estimated)")
+
+
+def add_volume(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("volume", type=path, metavar="VOLUME", help="DICOM, NRRD, NIfTI or MHA")
+    add_series(parser)
+
+
+def add_series(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--series", help="which DICOM series, where a folder holds several")
+
+
+def add_grid(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("volume").add_argument
+    add("--voxel", type=positive, metavar="MM", help="voxel size (default: from the detector's pixel)")
+    add("--size", type=count, nargs=3, metavar=("NX", "NY", "NZ"), help="(default: the field of view)")
+    add("--center", type=number, nargs=3, metavar=("X", "Y", "Z"), help="the volume's centre, in LPS mm")
+    add("--window", choices=WINDOWS, help=f"filter window (default: {WINDOWS[0]})")
+
+
+def add_backend(parser: argparse.ArgumentParser) -> None:
+    _add_table(parser, "--backend", PROJECTORS)
+
+
+def add_segmenter(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("finding the metal")
+    _add_table(group, "--segmenter", SEGMENTERS)
+    add, usual = group.add_argument, MethodOptions()
+    add("--segmenter-weights", type=path, metavar="FILE", help="your own .safetensors")
+    add("--seed-hu", type=number, metavar="HU", help=f"metal starts above this (default: {usual.seed_hu:g})")
+    add("--grow-hu", type=number, metavar="HU", help=f"and grows above this (default: {usual.grow_hu:g})")
+    add("--enlarge", type=number, metavar="TIMES", help="look for metal in 1 to 3 times the field of view")
+
+
+def add_inpainter(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("filling the trace")
+    _add_table(group, "--inpainter", INPAINTERS)
+    group.add_argument("--inpainter-weights", type=path, metavar="FILE", help="your own .safetensors")
+
+
+def add_correction(parser: argparse.ArgumentParser) -> None:
+    add_segmenter(parser)
+    add_inpainter(parser)
+    add = parser.add_argument_group("correction").add_argument
+    add("--margin", type=whole, metavar="PIXELS", help="safety margin round the trace")
+    add(
+        "--frequency-split",
+        action=argparse.BooleanOptionalAction,
+        help="add the uncorrected volume's fine detail back near the metal",
+    )
+
+
+def add_threshold(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--threshold",
+        type=number,
+        metavar="VALUE",
+        help="a volume's metal is above this (default: estimated)",
+    )
+
+
+def add_outputs(parser: argparse.ArgumentParser, what: str, formats: str, *, corrected: bool = False) -> Any:
+    """Returns the group, for a command's further outputs."""
+    group = parser.add_argument_group("outputs")
+    add = group.add_argument
+    add("-o", "--output", type=path, required=True, metavar=what, help=formats)
+    add("--report", type=path, metavar="FILE", help="the JSON report (default: beside the output)")
+    if corrected:
+        add("--picture", type=path, metavar="FILE", help="before, after and difference, as .png or .jpg")
+        add("--uncorrected", type=path, metavar="FILE", help="the volume before correction")
+        add("--metal", type=path, metavar="FILE", help="the metal as a 0/1 volume")
+    return group
+
+
+def add_cluster(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("cluster").add_mutually_exclusive_group().add_argument
+    add("--workers", type=count, metavar="N", help="local Dask worker processes; 1 runs without Dask")
+    add("--scheduler", metavar="ADDRESS", help="a running Dask scheduler, such as tcp://HOST:8786")
+
+
+def reading(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `read_scan` or `read_volume` that were given."""
+    return _given(arguments, _READING)
+
+
+def processing(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of the processing step that were given. The rest keep the engine's defaults."""
+    keywords = _given(arguments, _PROCESSING)
+    if tuning := _given(arguments, tuple({f.name for f in fields(MethodOptions)} - set(_PROCESSING))):
+        keywords["options"] = MethodOptions(**tuning)
+    return keywords
+
+
+def _given(arguments: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
+    values = {name: getattr(arguments, name, None) for name in names}
+    return {name: tuple(v) if isinstance(v, list) else v for name, v in values.items() if v is not None}
+
+
+def _add_table(group: Any, flag: str, table: Mapping[str, Method]) -> None:
+    rows = " ".join(f"{name}: {method.summary}." for name, method in table.items())
+    group.add_argument(flag, choices=table, metavar="NAME", help=f"(default: auto) {rows}")

@@ -1,0 +1,28 @@
+"""`cbctmar reconstruct`."""
+
+import argparse
+
+from cbctmar.progress import Progress
+
+from . import options
+from .summary import summarise
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_outputs(parser, "VOLUME", options.VOLUME_FORMATS)
+    options.add_scan(parser)
+    options.add_grid(parser)
+    options.add_backend(parser)
+
+
+def run(arguments: argparse.Namespace, progress: Progress) -> None:
+    from cbctmar import jobs
+
+    outputs = jobs.Outputs(main=arguments.output, report=arguments.report)
+    job = jobs.Job(
+        source=arguments.scan,
+        outputs=outputs,
+        reading=options.reading(arguments),
+        processing=options.processing(arguments),
+    )
+    summarise(arguments, jobs.reconstruct(job, progress), outputs.paths)

@@ -1,0 +1,35 @@
+"""A path that may hold either projections or a reconstructed volume."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import SimpleITK as sitk
+
+from .scans import describe_scan, is_volume
+from .volumes import read_volume
+
+
+def holds_volume(source: Path, reading: Mapping[str, Any]) -> bool:
+    """What the keywords for reading it imply, or else what its files say."""
+    return "series" in reading or (not reading.keys() & {"geometry", "sod", "sdd"} and is_volume(source))
+
+
+def describe(source: Path, reading: Mapping[str, Any]) -> dict[str, Any]:
+    """Its "kind", what is understood, what is "missing", and any "warnings". No patient data."""
+    if not holds_volume(source, reading):
+        return {"kind": "scan", **describe_scan(source, **reading)}
+    image = read_volume(source, series=reading.get("series"))
+    values = sitk.GetArrayViewFromImage(image)
+    return {
+        "kind": "volume",
+        "size": image.GetSize(),
+        "spacing_mm": image.GetSpacing(),
+        "origin_mm": image.GetOrigin(),
+        "direction": image.GetDirection(),
+        "type": values.dtype.name,
+        "lowest": values.min(),
+        "highest": values.max(),
+        "missing": [],
+        "warnings": [],
+    }

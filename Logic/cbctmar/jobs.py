@@ -1,0 +1,144 @@
+"""Whole runs from files to files, as the command line and `batch` make them."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cbctmar
+
+from .io.outputs import Outputs, check_writable, write_together
+from .io.picture import check_picture_path, comparison, write_picture
+from .io.report import check_report_path, write_report
+from .io.scans import input_files, read_scan
+from .io.stacks import check_stack_output, read_trace, write_stack
+from .io.volumes import check_volume_output, read_volume, write_volume
+from .progress import Progress, silent
+from .result import Result
+
+Report = dict[str, Any]
+Writers = dict[Path, Callable[[Path], object]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """`reading` holds the keywords of `read_scan` or `read_volume`, and `processing` those of the step.
+
+    `trace` is a file to take the trace from. `notes` go into the report as they are.
+    """
+
+    source: Path
+    outputs: Outputs
+    trace: Path | None = None
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    processing: Mapping[str, Any] = field(default_factory=dict)
+    notes: Mapping[str, Any] = field(default_factory=dict)
+
+
+def reconstruct(job: Job, progress: Progress = silent) -> Report:
+    run = _Run("reconstruct", job, check_volume_output, input_files(job.source, **job.reading))
+    scan = run.read(read_scan, progress)
+    report: Report = {}
+    volume = cbctmar.reconstruct(scan, **job.processing, progress=progress, report=report)
+    del scan
+    return run.finish(report, {job.outputs.main: partial(write_volume, volume, progress=progress)})
+
+
+def correct(job: Job, progress: Progress = silent) -> Report:
+    run = _Run("correct", job, check_volume_output, input_files(job.source, **job.reading))
+    trace = read_trace(job.trace) if job.trace else None
+    result = cbctmar.correct(run.read(read_scan, progress), trace=trace, **job.processing, progress=progress)
+    return run.finish(result.report, _writers(result, job.outputs, progress))
+
+
+def correct_volume(job: Job, progress: Progress = silent) -> Report:
+    run = _Run("correct-volume", job, check_volume_output, [job.source])
+    result = cbctmar.correct_volume(run.read(read_volume, progress), **job.processing, progress=progress)
+    return run.finish(result.report, _writers(result, job.outputs, progress))
+
+
+def segment(job: Job, progress: Progress = silent) -> Report:
+    run = _Run("segment", job, check_stack_output, input_files(job.source, **job.reading))
+    scan = run.read(read_scan, progress)
+    trace = cbctmar.segment(scan, **job.processing, progress=progress)
+    report = {**scan.report, "views_with_metal": trace.any(axis=(1, 2)).sum()}
+    return run.finish(report, {job.outputs.main: partial(write_stack, trace)})
+
+
+def inpaint(job: Job, progress: Progress = silent) -> Report:
+    if job.trace is None:
+        raise cbctmar.InputError("Inpainting needs a trace to fill.")
+    run = _Run("inpaint", job, check_stack_output, input_files(job.source, **job.reading))
+    trace = read_trace(job.trace)
+    scan = run.read(read_scan, progress)
+    filled = cbctmar.inpaint(scan, trace, **job.processing, progress=progress)
+    return run.finish(scan.report, {job.outputs.main: partial(write_stack, filled)})
+
+
+def convert(
+    source: Path, output: Path, *, series: str | None, like: Path | None, progress: Progress = silent
+) -> None:
+    check_volume_output(output)
+    check_writable([output], [source, like])
+    write_volume(read_volume(source, series=series, progress=progress), output, like=like, progress=progress)
+
+
+class _Run:
+    """What every job does before and after its own step."""
+
+    def __init__(
+        self, command: str, job: Job, check_main: Callable[[Path], None], inputs: list[Path]
+    ) -> None:
+        self._started = self._lap_started = time.perf_counter()
+        self._command, self._job = command, job
+        self._seconds: dict[str, float] = {}
+        outputs, options = job.outputs, job.processing.get("options")
+        weights = [options.segmenter_weights, options.inpainter_weights] if options else []
+        check_writable(outputs.paths, [*inputs, job.trace, *weights])
+        for path, check in (
+            (outputs.main, check_main),
+            (outputs.uncorrected, check_volume_output),
+            (outputs.metal, check_volume_output),
+            (outputs.trace, check_stack_output),
+            (outputs.picture, check_picture_path),
+            (outputs.report_file, check_report_path),
+        ):
+            if path is not None:
+                check(path)
+
+    def read(self, reader: Callable[..., Any], progress: Progress) -> Any:
+        loaded = reader(self._job.source, **self._job.reading, progress=progress)
+        self._lap("read")
+        return loaded
+
+    def finish(self, findings: Mapping[str, Any], writers: Writers) -> Report:
+        self._lap("process")
+        job = self._job
+        given = {**job.reading, **job.processing, **({"trace": job.trace} if job.trace else {})}
+        report = {"command": self._command, **job.notes, "given": given, "warnings": [], **findings}
+
+        def write_last(path: Path) -> None:
+            self._lap("write")
+            total = round(time.perf_counter() - self._started, 3)
+            report["seconds"] = {**findings.get("seconds", {}), **self._seconds, "total": total}
+            write_report(report, path)
+
+        write_together({**writers, job.outputs.report_file: write_last})
+        return report
+
+    def _lap(self, name: str) -> None:
+        now = time.perf_counter()
+        self._seconds[name], self._lap_started = round(now - self._lap_started, 3), now
+
+
+def _writers(result: Result, outputs: Outputs, progress: Progress) -> Writers:
+    wanted: list[tuple[Path | None, Callable[[Path], object]]] = [
+        (outputs.main, partial(write_volume, result.volume, progress=progress)),
+        (outputs.uncorrected, partial(write_volume, result.uncorrected, progress=progress)),
+        (outputs.metal, partial(write_volume, result.metal, progress=progress)),
+        (outputs.trace, partial(write_stack, result.trace)),
+        (outputs.picture, lambda path: write_picture(comparison(result), path)),
+    ]
+    return {path: write for path, write in wanted if path is not None}
