@@ -145,6 +145,15 @@ def test_muon_approaches_the_polar_factor(shape):
     assert torch.linalg.matrix_norm(orthogonalised(matrix) - u @ vh, 2) < 0.35
 
 
+class Smooth(Blueprint):
+    """With no kinks and no normalisation, Adam does not magnify rounding errors."""
+
+    def build(self):
+        return torch.nn.Sequential(
+            torch.nn.Conv2d(1, 4, 3, padding=1), torch.nn.GELU(), torch.nn.Conv2d(4, 1, 1)
+        )
+
+
 SHARED = replace(SHORT, averaging=0.9, adversarial=0.1, learning_rate=1e-3, clip_norm=1.0)
 
 
@@ -160,14 +169,9 @@ def test_two_processes_agree_with_one(tmp_path, monkeypatch):
         [*torchrun, *loopback, __file__, tmp_path / "two"], env=environment, check=True, timeout=300
     )
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    train(TINY, BrightPixels(), SHARED, tmp_path / "one")
-    # A bias that normalisation cancels has a gradient of pure rounding error, which Adam magnifies.
-    one, two = (
-        {name: value for name, value in state(tmp_path / run).items() if not name.endswith("bias")}
-        for run in ("one", "two")
-    )
-    torch.testing.assert_close(two, one, atol=1e-5, rtol=1e-4)
+    train(Smooth("paper-unet"), BrightPixels(), SHARED, tmp_path / "one")
+    torch.testing.assert_close(state(tmp_path / "two"), state(tmp_path / "one"))
 
 
 if __name__ == "__main__":
-    train(TINY, BrightPixels(), SHARED, Path(sys.argv[1]))
+    train(Smooth("paper-unet"), BrightPixels(), SHARED, Path(sys.argv[1]))
