@@ -1,0 +1,1 @@
+"""Metal-free anatomy in HU: from CT, or procedural."""
