@@ -66,7 +66,7 @@ def is_litter(path: Path) -> bool:
 
 
 def _same(first: Path, second: Path) -> bool:
-    return os.path.exists(first) and first.samefile(second)
+    return os.path.exists(first) and os.path.exists(second) and first.samefile(second)
 
 
 def _refuse_special(target: Path) -> None:
