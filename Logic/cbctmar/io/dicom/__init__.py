@@ -1,0 +1,1 @@
+"""DICOM: finding series, reading volumes and writing derived CT images."""

@@ -1,0 +1,141 @@
+"""Whose images an exported series holds, and what it says of itself."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import SimpleITK as sitk
+from pydicom import Dataset, config, uid
+from pydicom.valuerep import validate_value
+
+from ... import __version__
+from ...errors import InputError
+from ..atomic import PathLike
+from .files import read_tags, reading
+from .series import files_under, is_projection
+
+RESEARCH = "Made by CBCTMetalMAR: research software, not a medical device."
+UNSETTLED = "Left and right are not settled by the input: the image may be mirrored."
+
+# Tags are copied by name, so that nothing private or stale comes along.
+_IDENTIFIERS = ("SpecificCharacterSet", "PatientName", "PatientID", "StudyInstanceUID", "AccessionNumber")
+_REQUIRED = (
+    "PatientBirthDate",
+    "PatientSex",
+    "StudyDate",
+    "StudyTime",
+    "StudyID",
+    "ReferringPhysicianName",
+    "PatientPosition",
+    "KVP",
+)
+_OPTIONAL = (
+    "IssuerOfPatientID",
+    "PatientAge",
+    "PatientSize",
+    "PatientWeight",
+    "StudyDescription",
+    "LossyImageCompressionRatio",
+    "LossyImageCompressionMethod",
+    "LossyImageCompression",
+)
+
+
+def item(**values: Any) -> Dataset:
+    """A data set of these tags."""
+    tags = Dataset()
+    for keyword, value in values.items():
+        setattr(tags, keyword, value)
+    return tags
+
+
+def derived_identity(image: sitk.Image, like: PathLike | None) -> Dataset:
+    """The patient, study, series and equipment of a new series, which joins `like` or stands alone."""
+    metadata = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
+    method = " ".join(metadata.get("cbctmar.method", "").encode("ascii", "replace").decode().split())
+    unsettled = metadata.get("cbctmar.handedness_known") == "false"
+    title = f"CBCTMetalMAR research{', L/R unsettled' * unsettled}{': ' * bool(method)}{method}"
+    date, time = datetime.now().strftime("%Y%m%d %H%M%S").split()
+    study = uid.generate_uid(None)
+    tags = item(
+        **dict.fromkeys((*_REQUIRED, "AccessionNumber", "PositionReferenceIndicator", "Laterality")),
+        SpecificCharacterSet="ISO_IR 100",
+        PatientName="Unknown^",
+        PatientID=f"CBCTMAR{study[-9:]}",
+        StudyInstanceUID=study,
+        FrameOfReferenceUID=uid.generate_uid(None),
+        SeriesInstanceUID=uid.generate_uid(None),
+        SeriesNumber=1,
+        AcquisitionNumber=None,
+        Modality="CT",
+        ImageType=["DERIVED", "SECONDARY", "AXIAL"],
+        SeriesDescription=title.replace("\\", "/")[:64].strip(),
+        DerivationDescription=f"{RESEARCH} {method}"[:1024].strip(),
+        ImageComments=f"{RESEARCH} {UNSETTLED * unsettled}".strip(),
+        Manufacturer="CBCTMetalMAR",
+        ManufacturerModelName="CBCTMetalMAR",
+        SoftwareVersions=__version__,
+        SeriesDate=date,
+        SeriesTime=time,
+        ContentDate=date,
+        ContentTime=time,
+    )
+    if like is None:
+        tags.StudyDate, tags.StudyTime, tags.StudyID = date, time, "1"
+    else:
+        source = _source_tags(Path(like))
+        with reading(Path(like)):
+            _join(tags, source)
+    return tags
+
+
+def _source_tags(path: Path) -> Dataset:
+    if not path.exists():
+        raise InputError(f"{path}, whose patient and study the DICOM output is to keep, does not exist.")
+    files = files_under(path) if path.is_dir() else [path]
+    images = [tags for tags in map(read_tags, files) if tags is not None]
+    if not images:
+        raise InputError(f"{path} holds no DICOM image to take the patient and study from.")
+    with reading(path):
+        if len({(tags.get("StudyInstanceUID"), tags.get("FrameOfReferenceUID")) for tags in images}) > 1:
+            raise InputError(
+                f"{path} holds several studies or frames of reference; name one file of the series."
+            )
+    return images[0]
+
+
+def _join(tags: Dataset, source: Dataset) -> None:
+    tags.PatientName = tags.PatientID = None
+    copied = [*_IDENTIFIERS, *(keyword for keyword in (*_REQUIRED, *_OPTIONAL) if _is_valid(source, keyword))]
+    # A volume that was reconstructed from projections has coordinates of its own.
+    if not is_projection(source):
+        copied += ["FrameOfReferenceUID", "PositionReferenceIndicator"]
+    if source.get("Laterality") in ("L", "R"):
+        copied += ["Laterality", "BodyPartExamined"]
+    if source.get("DeidentificationMethod"):
+        copied += ["PatientIdentityRemoved", "DeidentificationMethod"]
+    for keyword in copied:
+        if source.get(keyword):
+            tags[keyword] = source[keyword]
+    if tags.PatientSex not in ("M", "F", "O"):
+        tags.PatientSex = None
+    number = source.get("SeriesNumber")
+    tags.SeriesNumber = abs(number if isinstance(number, int) else 0) % 10**9 + 1000
+    if source.get("SeriesInstanceUID"):
+        related = item(
+            StudyInstanceUID=tags.StudyInstanceUID,
+            SeriesInstanceUID=source.SeriesInstanceUID,
+            PurposeOfReferenceCodeSequence=[],
+        )
+        tags.RelatedSeriesSequence = [related]
+
+
+def _is_valid(source: Dataset, keyword: str) -> bool:
+    """Anonymisers leave words where dates belong, and an archive would refuse the series for it."""
+    try:
+        element = source[keyword]
+        for value in element.value if element.VM > 1 else [element.value]:
+            validate_value(element.VR, str(value), config.RAISE)
+    except (KeyError, ValueError):
+        return False
+    return True
