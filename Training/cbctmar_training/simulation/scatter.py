@@ -1,0 +1,100 @@
+"""The fast mode's scatter: Monte Carlo with few photons, at few angles, on a coarse grid."""
+
+from dataclasses import replace
+
+import numpy as np
+from cbctmar.geometry import Geometry
+from cbctmar.jit import kernel
+from cbctmar.progress import run_threaded
+from scipy import ndimage
+
+from .phantom import Phantom
+from .transport import build_world, follow_photons
+from .voxels import thinned
+
+ANGLES = 12
+VOXEL_MM = 2.5
+CELLS = 16
+"""Along each side of the detector. As many again lie around it, so that smoothing is fair at its edges."""
+FEWEST_PHOTONS, MOST_PHOTONS = 15_000, 400_000
+_HITS_TO_AVERAGE = 1500
+
+
+class ScatterField:
+    """The scatter that each pixel expects when one photon is aimed at every pixel."""
+
+    def __init__(
+        self,
+        phantom: Phantom,
+        geometry: Geometry,
+        spectrum: np.ndarray,
+        aperture: np.ndarray,
+        rng: np.random.Generator,
+    ) -> None:
+        world = build_world(Phantom(*thinned(phantom.hu, phantom.grid, VOXEL_MM), phantom.metal))
+        chosen, self._weights = _angle_weights(geometry.angles_deg)
+        rows, columns = geometry.shape
+        coarse = replace(
+            geometry, u=geometry.u * columns / CELLS, v=geometry.v * rows / CELLS, shape=(CELLS, CELLS)
+        )
+        # The effort follows the size of the job, so that the cost per pixel stays level.
+        photons = np.clip(0.2 * len(geometry) * rows * columns / len(chosen), FEWEST_PHOTONS, MOST_PHOTONS)
+        per_cell = photons / CELLS**2
+        self._down, self._across = _upsampling(rows), _upsampling(columns).T
+        centres = [((np.arange(CELLS) + 0.5) * n / CELLS).astype(int) for n in geometry.shape]
+        pixels = np.repeat(
+            np.arange(CELLS**2), np.rint(per_cell * aperture[np.ix_(*centres)]).astype(int).ravel()
+        )
+        self._fields = np.zeros((len(chosen), 2, 3, 2 * CELLS, 2 * CELLS), np.float32)
+        generators = rng.spawn(len(chosen))
+
+        def run(i: int) -> None:
+            _tally(follow_photons(world, coarse[chosen[i]], spectrum, pixels, generators[i]), self._fields[i])
+            self._fields[i] = _smoothed(self._fields[i], coarse.pixel) / per_cell
+
+        run_threaded(run, range(len(chosen)))
+
+    def expected(self, view: int, *, metal: bool) -> np.ndarray:
+        """An expectation as `fast` describes it."""
+        field = np.tensordot(self._weights[view], self._fields[:, 0 if metal else 1], 1)
+        return self._down @ field @ self._across
+
+
+def _angle_weights(angles_deg: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The views to simulate, and each view's weights on them."""
+    if len(angles_deg) <= ANGLES:
+        return np.arange(len(angles_deg)), np.eye(len(angles_deg), dtype=np.float32)
+    wanted = angles_deg[0] + np.arange(ANGLES)[:, None] * 360 / ANGLES
+    chosen = np.unique(np.abs((angles_deg - wanted + 180) % 360 - 180).argmin(axis=1))
+    weights = [np.interp(angles_deg, angles_deg[chosen], one, period=360) for one in np.eye(len(chosen))]
+    return chosen, np.array(weights, np.float32).T
+
+
+def _upsampling(pixels: int) -> np.ndarray:
+    """The [pixel, cell] matrix of linear interpolation."""
+    position = (np.arange(pixels) + 0.5) * CELLS / pixels - 0.5 + CELLS / 2
+    return np.maximum(1 - np.abs(position[:, None] - np.arange(2 * CELLS)), 0).astype(np.float32)
+
+
+def _smoothed(field: np.ndarray, cell_mm: tuple[float, float]) -> np.ndarray:
+    """Smooth just enough for the number of hits. Adding back the smoothed residual keeps the peak's height."""
+    on_detector = slice(CELLS // 2, -CELLS // 2)
+    hits_per_cell = max(field[1, 0, on_detector, on_detector].mean(), 1e-3)
+    sigma_mm = np.sqrt(_HITS_TO_AVERAGE / hits_per_cell * np.prod(cell_mm) / (2 * np.pi))
+    sigma = (0, 0, *np.clip(sigma_mm / np.array(cell_mm[::-1]), 0.7, CELLS))
+    once = ndimage.gaussian_filter(field, sigma, truncate=3)
+    # One factor for the three moments keeps them those of a real set of photons.
+    factor = 2 - ndimage.gaussian_filter(once[:, 1:2], sigma, truncate=3) / np.maximum(once[:, 1:2], 1e-9)
+    return once * np.maximum(factor, 0.5)
+
+
+@kernel
+def _tally(fates: np.ndarray, field: np.ndarray) -> None:
+    for photon in range(len(fates)):
+        for scene in range(2):
+            fate = fates[photon, scene]
+            row, column = fate.row + CELLS // 2, fate.column + CELLS // 2
+            if fate.scatterings and 0 <= row < 2 * CELLS and 0 <= column < 2 * CELLS:
+                field[scene, 0, int(row), int(column)] += 1
+                field[scene, 1, int(row), int(column)] += fate.kev
+                field[scene, 2, int(row), int(column)] += fate.kev * fate.kev

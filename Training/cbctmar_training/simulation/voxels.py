@@ -1,0 +1,63 @@
+"""Coarser copies of a phantom's grids."""
+
+from dataclasses import replace
+
+import numpy as np
+from cbctmar.grid import Grid
+from cbctmar.jit import kernel
+
+from .phantom import MetalPart
+
+
+def binned_part(part: MetalPart, voxel: float) -> MetalPart:
+    """The same amount of metal on the coarsest multiple of its voxels that is within `voxel` mm."""
+    factors = _factors(part.grid, voxel)
+    if (factors == 1).all():
+        return part
+    size = -(-np.array(part.grid.size) // factors)
+    spacing = factors * part.grid.spacing
+    grid = Grid.of(size=size, voxel=spacing, center=part.grid.bounds[0] + size * spacing / 2)
+    fraction = np.zeros(grid.shape, np.float32)
+    _add_blocks(np.ascontiguousarray(part.fraction, np.float32), *factors, fraction)
+    return replace(part, fraction=fraction, grid=grid)
+
+
+def thinned(volume: np.ndarray, grid: Grid, voxel: float) -> tuple[np.ndarray, Grid]:
+    """Every so-many-th voxel, at most `voxel` mm apart."""
+    factors = np.minimum(_factors(grid, voxel), np.maximum(np.array(grid.size) // 16, 1))
+    first = (np.array(grid.size) - 1) % factors // 2
+    kept = volume[first[2] :: factors[2], first[1] :: factors[1], first[0] :: factors[0]]
+    size = np.array(kept.shape[::-1])
+    center = grid.origin + (first + (size - 1) / 2 * factors) * grid.spacing
+    return kept, Grid.of(size=size, voxel=factors * grid.spacing, center=center)
+
+
+def occupied_box(mask: np.ndarray) -> tuple[slice, ...] | None:
+    """The slices that hold all of a 3D mask and one more voxel, or None if it is empty."""
+    plane = mask.any(axis=0)
+    if not plane.any():
+        return None
+    spans = (np.flatnonzero(line) for line in (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0)))
+    return tuple(slice(max(span[0] - 1, 0), span[-1] + 2) for span in spans)
+
+
+def _factors(grid: Grid, voxel: float) -> np.ndarray:
+    return np.maximum(voxel / np.array(grid.spacing) + 1e-6, 1).astype(np.int64)
+
+
+@kernel
+def _add_blocks(fine: np.ndarray, along_x: int, along_y: int, along_z: int, coarse: np.ndarray) -> None:
+    weight = np.float32(1 / (along_x * along_y * along_z))
+    line = np.zeros(coarse.shape[2] * along_x, np.float32)
+    for z in range(coarse.shape[0]):
+        for y in range(coarse.shape[1]):
+            line[:] = 0
+            for k in range(z * along_z, min((z + 1) * along_z, fine.shape[0])):
+                for j in range(y * along_y, min((y + 1) * along_y, fine.shape[1])):
+                    for i in range(fine.shape[2]):
+                        line[i] += fine[k, j, i]
+            for x in range(coarse.shape[2]):
+                total = np.float32(0)
+                for i in range(along_x):
+                    total += line[x * along_x + i]
+                coarse[z, y, x] = total * weight
