@@ -21,15 +21,13 @@ def limb(rng: Generator, grid: Grid, *, margin_mm: float = 2.0, cortex_hu: float
         rod((*rng.normal(0, 0.04 * radius, 2), -length), (0, 0, length), *radius * rng.uniform(0.78, 1, 2))
         for _ in range(3)
     ]
-    _soft_tissue(
-        rng, hu, grid, union(flesh).placed(grid.center, turn), fat_mm=radius * rng.uniform(0.06, 0.2)
-    )
+    soft_tissue(rng, hu, grid, union(flesh).placed(grid.center, turn), fat_mm=radius * rng.uniform(0.06, 0.2))
     for way in (-1, 1):
         pair = [(-0.18, rng.uniform(0.19, 0.25)), (0.45, rng.uniform(0.1, 0.15))]
         for offset, girth in pair if rng.random() < 0.6 else [(0.0, rng.uniform(0.22, 0.28))]:
             end = np.array([offset * radius, rng.normal(0, 0.05 * radius), joint + way * 1.2])
             direction = (*rng.normal(0, 0.025, 2), way)
-            _long_bone(
+            long_bone(
                 rng,
                 hu,
                 grid,
@@ -62,9 +60,9 @@ def extremity(
     flesh = [rod(at(x, 0, -2 * length), at(x, 2, 0), 25 * scale, 20 * scale) for x in (-11, 11)]
     flesh += [rod(start, end, 17 * scale, 10 * scale) for start, end in rays]
     flesh += [rod(end, end + (end - start), 9 * scale, 7 * scale) for start, end in rays]
-    _soft_tissue(rng, hu, grid, union(flesh, blend=4), fat_mm=rng.uniform(2, 4), detail=2.0)
+    soft_tissue(rng, hu, grid, union(flesh, blend=4), fat_mm=rng.uniform(2, 4), detail=2.0)
     for x, girth in ((-9, 8.0), (16, 5.0)):
-        _long_bone(rng, hu, grid, at(x, 0, -14), -turn[:, 2], girth * scale, 2 * length, cortex_hu)
+        long_bone(rng, hu, grid, at(x, 0, -14), -turn[:, 2], girth * scale, 2 * length, cortex_hu)
     for z in (-6.5, 7):
         for x in np.linspace(-19.5, 19.5, 4):
             half = rng.uniform((5.3, 6, 5.3), (6.2, 9, 6.3)) * scale
@@ -78,7 +76,7 @@ def extremity(
     for start, end in rays:
         span = end - start
         for base, share, girth in ((start, 1.0, 3.6), (end + 0.025 * span, 0.6, 3.2)):
-            _long_bone(
+            long_bone(
                 rng, hu, grid, base, span, girth * scale, share * float(np.linalg.norm(span)), cortex_hu
             )
     return hu
@@ -107,7 +105,7 @@ def jaws(
         rod(at(0, 14, -length), at(0, 14, length), 57 * scale),
         rod(at(0, -16, -18), at(0, -14, 60), 40 * scale),
     ]
-    _soft_tissue(rng, hu, grid, union(face, blend=10), fat_mm=rng.uniform(3, 8))
+    soft_tissue(rng, hu, grid, union(face, blend=10), fat_mm=rng.uniform(3, 8))
 
     across = np.linspace(0, 34, 200)
     arch = np.stack([across, -40 + 46 * (across / rng.uniform(26, 30)) ** 2.6], axis=1)
@@ -167,7 +165,7 @@ def _turn(rng: Generator, *, tilt: float) -> np.ndarray:
     ).as_matrix()
 
 
-def _soft_tissue(
+def soft_tissue(
     rng: Generator, hu: np.ndarray, grid: Grid, body: Solid, *, fat_mm: float, detail: float = 3.0
 ) -> None:
     """Skin, fat, and muscles with fat between them."""
@@ -179,7 +177,7 @@ def _soft_tissue(
     shape.fill(muscle, below=fat_mm * (1.2 + 0.25 * bellies))
 
 
-def _long_bone(
+def long_bone(
     rng: Generator,
     hu: np.ndarray,
     grid: Grid,

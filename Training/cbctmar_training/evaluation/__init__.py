@@ -1,0 +1,1 @@
+"""Scoring methods on fixed sets of simulated scans."""
