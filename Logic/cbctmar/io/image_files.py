@@ -60,7 +60,7 @@ def read_image(header: sitk.ImageFileReader) -> sitk.Image:
         raise InputError(f"{Path(header.GetFileName()).name} is truncated or damaged.") from error
     if image.HasMetaDataKey("descrip") and _NIFTI_UNSETTLED in image.GetMetaData("descrip"):
         image.SetMetaData("cbctmar.handedness_known", "false")
-    _strip(image)
+    _replace_metadata(image, _public_metadata(image))
     return image
 
 
@@ -96,23 +96,23 @@ def _public_metadata(image: sitk.Image) -> dict[str, str]:
     return {key: " ".join(text.encode("ascii", "replace").decode().split()) for key, text in texts.items()}
 
 
-def _strip(image: sitk.Image) -> None:
-    kept = _public_metadata(image)
+def _replace_metadata(image: sitk.Image, metadata: dict[str, str]) -> None:
     for key in image.GetMetaDataKeys():
         image.EraseMetaData(key)
-    for key, text in kept.items():
+    for key, text in metadata.items():
         image.SetMetaData(key, text)
 
 
 def _public(image: sitk.Image, suffix: str) -> sitk.Image:
-    """The image without its other metadata. The voxels are copied only if it has any."""
-    if not image.GetMetaDataKeys():
+    """The image without its other metadata. The voxels are copied only if it has to change."""
+    metadata = _public_metadata(image)
+    if suffix.startswith(".nii") and metadata.get("cbctmar.handedness_known") == "false":
+        metadata["ITK_FileNotes"] = _NIFTI_UNSETTLED
+    if metadata == {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}:
         return image
     public = sitk.Image(image)
     public.MakeUnique()  # Until then, erasing a key would erase it from the caller's image too.
-    _strip(public)
-    if suffix.startswith(".nii") and _public_metadata(image).get("cbctmar.handedness_known") == "false":
-        public.SetMetaData("ITK_FileNotes", _NIFTI_UNSETTLED)
+    _replace_metadata(public, metadata)
     return public
 
 
