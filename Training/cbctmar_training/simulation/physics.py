@@ -19,11 +19,15 @@ ANGLE_NODES = 128
 
 MATERIALS = ("water", "bone", *METALS)
 
-_NIST_NAMES = {"water": "Water, Liquid", "bone": "Bone, Cortical (ICRP)"}
-
-# Density in g/cm3, and each element's share of the mass.
-_ALLOYS = {
-    "titanium": (4.43, {"Ti": 0.90, "Al": 0.06, "V": 0.04}),
+# Density in g/cm3, and each element's share of the mass. Bone is ICRU 44's cortical bone.
+_COMPOSITIONS = {
+    "water": (1.0, {"H": 0.111898, "O": 0.888102}),
+    "bone": (
+        1.92,
+        {"H": 0.034, "C": 0.155, "N": 0.042, "O": 0.435, "Ca": 0.225, "P": 0.103}
+        | {"Na": 0.001, "Mg": 0.002, "S": 0.003},
+    ),
+    "titanium": (4.51, {"Ti": 1.0}),
     "steel": (8.0, {"Fe": 0.635, "Cr": 0.18, "Ni": 0.14, "Mo": 0.027, "Mn": 0.018}),
     "cobalt-chrome": (8.3, {"Co": 0.66, "Cr": 0.28, "Mo": 0.06}),
     "amalgam": (11.6, {"Hg": 0.47, "Ag": 0.30, "Sn": 0.15, "Cu": 0.08}),
@@ -66,10 +70,7 @@ def cross_sections(material: str) -> np.ndarray:
 
 def composition(material: str) -> tuple[float, np.ndarray, np.ndarray]:
     """The density in g/cm3, the atomic numbers and their shares of the mass."""
-    if material in _NIST_NAMES:
-        compound = xraylib.GetCompoundDataNISTByName(_NIST_NAMES[material])
-        return compound["density"], np.array(compound["Elements"]), np.array(compound["massFractions"])
-    density, shares = _ALLOYS[material]
+    density, shares = _COMPOSITIONS[material]
     elements = [xraylib.SymbolToAtomicNumber(symbol) for symbol in shares]
     return density, np.array(elements), np.array(list(shares.values()))
 

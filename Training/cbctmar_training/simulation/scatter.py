@@ -77,7 +77,7 @@ def _upsampling(pixels: int) -> np.ndarray:
 
 
 def _smoothed(field: np.ndarray, cell_mm: tuple[float, float]) -> np.ndarray:
-    """Smooth just enough for the number of hits. Adding back the smoothed residual keeps the peak's height."""
+    """Smooth just enough for the number of hits, then restore the height that the peak lost."""
     on_detector = slice(CELLS // 2, -CELLS // 2)
     hits_per_cell = max(field[1, 0, on_detector, on_detector].mean(), 1e-3)
     sigma_mm = np.sqrt(_HITS_TO_AVERAGE / hits_per_cell * np.prod(cell_mm) / (2 * np.pi))

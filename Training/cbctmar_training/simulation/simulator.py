@@ -40,7 +40,8 @@ def simulate(
     "fast" ray-traces the primary beam and adds a smooth Monte Carlo estimate of the scatter.
     "monte-carlo" follows every photon of `corrupted` and `twin`; `truth` is the fast mode's in both.
     """
-    _check(phantom, scanner, mode)
+    check_mode(mode)
+    _check(phantom, scanner)
     run = _Simulation(phantom, scanner, seed, mode, backend)
     count = len(scanner.geometry)
     at_once = max(_PIXELS_AT_ONCE // run.truth[0].size, 1)
@@ -66,9 +67,12 @@ def simulate(
     )
 
 
-def _check(phantom: Phantom, scanner: Scanner, mode: str) -> None:
+def check_mode(mode: str) -> None:
     if mode not in MODES:
         raise InputError(f"There is no simulation mode named {mode!r}; choose from {', '.join(MODES)}.")
+
+
+def _check(phantom: Phantom, scanner: Scanner) -> None:
     for volume, grid in [(phantom.hu, phantom.grid), *((part.fraction, part.grid) for part in phantom.metal)]:
         if volume.shape != grid.shape:
             raise InputError(

@@ -13,7 +13,7 @@ BONE_FROM_HU = 500.0
 METAL_FROM_HU = 3400.0
 REFERENCE_KEV = 70.0
 """The energy at which a phantom's HU hold, typical of a diagnostic CT."""
-CORTEX_HU = 1445.0
+CORTEX_HU = 1559.0
 """Cortical bone at that energy."""
 
 
