@@ -11,10 +11,10 @@ from ..errors import InputError
 from ..limits import check_memory, check_volume_size
 from ..progress import Progress, silent
 from .atomic import PathLike, is_litter, refuse_occupied, refuse_overwriting
+from .dicom.sniff import is_scan_file
 from .image_files import is_image_file, read_header, read_image, voxel_bytes, write_image
 from .image_headers import IMAGE_FORMATS, image_suffix
 
-_SCAN_SUFFIXES = {".toml", ".xtekct", ".tif", ".tiff", ".png", ".npy", ".xim", ".hnd", ".his", ".ompl"}
 _USE_CORRECT = "use 'cbctmar correct' or 'cbctmar reconstruct' for projections"
 
 
@@ -124,7 +124,7 @@ def _read_image_file(path: Path) -> sitk.Image:
 
 def _why_no_volume(path: Path) -> str:
     files = [file for file in path.iterdir() if not is_litter(file)] if path.is_dir() else [path]
-    if any(file.suffix.lower() in _SCAN_SUFFIXES for file in files):
+    if any(map(is_scan_file, files)):
         return f"{path} looks like projections, not a DICOM, NRRD, MHA or NIfTI volume; {_USE_CORRECT}."
     if not path.is_dir():
         return f"{path} is not a DICOM, NRRD, MHA or NIfTI volume."

@@ -15,6 +15,7 @@ from ...limits import check_volume_size
 from ...progress import Progress, silent, tracked
 from ..atomic import is_litter
 from .files import frame_count, frame_value, path_of, read_tags, reading
+from .sniff import is_scan_file
 
 MAX_FILES = 100_000
 
@@ -22,6 +23,7 @@ _PROJECTION_MODALITIES = ("XA", "RF", "DX", "CR", "RTIMAGE")
 _OTHER_MODALITIES = ("MR", "PT", "NM", "US", "RTDOSE", "SEG")
 _AXIAL = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 _SAME_PLACE_MM = 1e-4
+_VOTES = 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +93,20 @@ def choose_series(found: list[Series], wanted: int | str | None) -> Series:
     raise InputError(f"{problem}, so choose one with --series: {choices}.")
 
 
+def holds_volume(path: Path) -> bool:
+    """Whether a file or folder holds DICOM slices, judged by the first few images in it."""
+    votes: list[bool] = []
+    for file in islice(_files_at(path), MAX_FILES):
+        if (tags := read_tags(file)) is not None:
+            with reading(file):
+                votes.append(not is_projection(tags))
+        elif is_scan_file(file):
+            votes.append(False)
+        if len(votes) == _VOTES:
+            break
+    return 2 * sum(votes) > len(votes)
+
+
 def is_projection(tags: Dataset) -> bool:
     """Whether the file holds radiographs. A C-arm's slices share their modality but have a position."""
     position = frame_value(tags, 0, "PlanePositionSequence", "ImagePositionPatient")
@@ -105,9 +121,15 @@ def files_under(folder: Path) -> Iterator[Path]:
         yield from (path for path in paths if not is_litter(path) and path.is_file())
 
 
+def _files_at(path: Path) -> Iterable[Path]:
+    if path.name.upper() == "DICOMDIR":
+        return files_under(path.parent)
+    return files_under(path) if path.is_dir() else [path]
+
+
 def _images_at(path: Path, progress: Progress) -> list[Dataset]:
     if path.is_dir() or path.name.upper() == "DICOMDIR":
-        return _read_all(files_under(path if path.is_dir() else path.parent), progress)
+        return _read_all(_files_at(path), progress)
     tags = read_tags(path)
     if tags is None:
         return []

@@ -1,6 +1,13 @@
-"""Telling a DICOM file from its first bytes, without the cost of importing pydicom."""
+"""Telling DICOM files from others, without the cost of importing pydicom."""
 
 from pathlib import Path
+
+_SCAN_SUFFIXES = (".toml", ".xtekct", ".tif", ".tiff", ".png", ".npy", ".xim", ".hnd", ".his", ".ompl")
+
+
+def is_scan_file(path: Path) -> bool:
+    """Whether the name is one that projections or their descriptions have, and volumes do not."""
+    return path.suffix.lower() in _SCAN_SUFFIXES
 
 
 def is_dicom(path: Path) -> bool:

@@ -126,7 +126,7 @@ def _enhance(
     organization = uid.generate_uid(None)
     region = item(CodeValue="38266002", CodingSchemeDesignator="SCT", CodeMeaning="Entire body")
     anatomy = item(AnatomicRegionSequence=[region], FrameLaterality=tags.get("Laterality") or "U")
-    for keyword in ("KVP", "Laterality", "BodyPartExamined", "AcquisitionNumber"):
+    for keyword in ("KVP", "Laterality", "BodyPartExamined", "AcquisitionNumber", "DerivationDescription"):
         tags.pop(keyword, None)
     shared = item(
         PixelMeasuresSequence=[measures],
