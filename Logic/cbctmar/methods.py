@@ -36,7 +36,9 @@ class MethodOptions:
 
     def __post_init__(self) -> None:
         if not 0 < self.grow_hu <= self.seed_hu:
-            raise InputError("The metal's growing threshold must be above 0 HU and no higher than its seed's.")
+            raise InputError(
+                "The metal's growing threshold must be above 0 HU and no higher than its seed's."
+            )
         if not 1 <= self.enlarge <= 3:
             raise InputError(f"The grid can be enlarged 1 to 3 times, not {self.enlarge:g}.")
 
@@ -51,6 +53,12 @@ class Inpainter(Protocol):
         """A copy of the projections with exactly the pixels of `trace` filled in."""
 
 
+class Views(Protocol):
+    """Projections as an array, or anything else that gives view `index` when asked, from any thread."""
+
+    def __getitem__(self, index: int, /) -> np.ndarray: ...
+
+
 class Projector(Protocol):
     """Volumes are float32 [z, y, x] and projections float32 [view, row, column]."""
 
@@ -63,7 +71,7 @@ class Projector(Protocol):
 
     def back(
         self,
-        projections: np.ndarray,
+        projections: Views,
         geometry: Geometry,
         grid: Grid,
         progress: Progress = silent,
@@ -90,7 +98,9 @@ SEGMENTERS = {
     "cmar": Method("segmentation.cmar:Cmar", "Threshold the volume and project it"),
     "mmar": Method("segmentation.mmar:Mmar", "CMAR, refined by the edges in each view"),
     "unet": Method("segmentation.unet:Unet", "The network alone, view by view; needs no geometry"),
-    "consistency": Method("segmentation.consistency:Consistency", "The network, where nearly all views agree"),
+    "consistency": Method(
+        "segmentation.consistency:Consistency", "The network, where nearly all views agree"
+    ),
 }
 
 INPAINTERS = {

@@ -1,0 +1,84 @@
+"""Harmonic interpolation: the smoothest surface that meets the rim of the trace on all sides."""
+
+import numpy as np
+
+from ..boxes import bounding_box
+from ..jit import kernel
+from ..methods import MethodOptions
+from ..progress import Progress, run_threaded, silent
+from ..scan import Scan
+
+_SWEEPS, _OVER_RELAXATION = 16, 1.65
+
+
+class Interpolation:
+    def __init__(self, options: MethodOptions) -> None:
+        pass
+
+    def inpaint(self, scan: Scan, trace: np.ndarray, progress: Progress = silent) -> np.ndarray:
+        return interpolate(scan.projections, trace, progress)
+
+
+def interpolate(views: np.ndarray, trace: np.ndarray, progress: Progress = silent) -> np.ndarray:
+    """A float32 copy of views [view, row, column] with the trace filled. A view that is all trace is kept."""
+    filled = np.empty(views.shape, np.float32)
+
+    def fill(index: int) -> None:
+        filled[index] = views[index]
+        if box := bounding_box(trace[index], 1):
+            filled[index][box] = _harmonic(
+                filled[index][box].copy(), np.array(trace[index][box], bool, order="C")
+            )
+
+    run_threaded(fill, range(len(views)), "Interpolating", progress)
+    return filled
+
+
+def _harmonic(values: np.ndarray, holes: np.ndarray) -> np.ndarray:
+    """Solve Laplace's equation in the holes, in place, starting from the answer at half the size."""
+    if holes.any() and not holes.all():
+        _relax(values, holes, _harmonic(*_halved(values, holes)))
+    return values
+
+
+@kernel
+def _halved(values: np.ndarray, holes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The means of the known pixels in each 2 x 2 block, and the blocks that have none."""
+    shape = ((values.shape[0] + 1) // 2, (values.shape[1] + 1) // 2)
+    total, count = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
+    for row in range(values.shape[0]):
+        for column in range(values.shape[1]):
+            if not holes[row, column]:
+                total[row >> 1, column >> 1] += values[row, column]
+                count[row >> 1, column >> 1] += 1
+    empty = np.empty(shape, np.bool_)
+    for row in range(shape[0]):
+        for column in range(shape[1]):
+            empty[row, column] = count[row, column] == 0
+            total[row, column] /= max(count[row, column], np.float32(1))
+    return total, empty
+
+
+@kernel
+def _relax(values: np.ndarray, holes: np.ndarray, coarse: np.ndarray) -> None:
+    """Red-black over-relaxation. Beyond the image's edge a pixel is its own neighbour."""
+    rows, columns = values.shape
+    stencils = np.empty((np.count_nonzero(holes), 5), np.uint32)
+    count = 0
+    for colour in range(2):
+        for row in range(rows):
+            for column in range((row + colour) & 1, columns, 2):
+                if holes[row, column]:
+                    values[row, column] = coarse[row >> 1, column >> 1]
+                    at = row * columns + column
+                    stencils[count, 0] = at
+                    stencils[count, 1], stencils[count, 2] = at - (column > 0), at + (column < columns - 1)
+                    stencils[count, 3] = at - columns * (row > 0)
+                    stencils[count, 4] = at + columns * (row < rows - 1)
+                    count += 1
+    flat = values.reshape(-1)
+    for sweep in range(_SWEEPS):
+        factor = np.float32(_OVER_RELAXATION if 0 < sweep < _SWEEPS - 1 else 1.0)
+        for i in range(count):
+            around = flat[stencils[i, 1]] + flat[stencils[i, 2]] + flat[stencils[i, 3]] + flat[stencils[i, 4]]
+            flat[stencils[i, 0]] += factor * (np.float32(0.25) * around - flat[stencils[i, 0]])

@@ -1,0 +1,53 @@
+"""What methods that fill the trace from a prior volume have in common."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..boxes import bounding_box
+from ..geometry import Geometry
+from ..grid import Grid
+from ..methods import Projector
+from ..reconstruction.field_of_view import Coverage
+from ..reconstruction.shadows import heights_reached
+from ..reconstruction.upright import squared_up
+
+_VOXELS_ACROSS = 288
+_VIEWS_AT_ONCE = 48
+
+
+def is_truncated(views: np.ndarray, geometry: Geometry) -> bool:
+    """Whether the anatomy reaches well beyond the side of the field of view."""
+    views = squared_up(views, geometry)[0]
+    sides = [float(np.quantile(views[:, :, side].mean(axis=1), 0.8)) for side in (0, -1)]
+    return (min if Coverage.of(geometry).half_fan else max)(sides) > 0.7
+
+
+def prior_grid(trace: np.ndarray, geometry: Geometry, *, truncated: bool) -> Grid:
+    """A grid of modest size around all the rays of a trace."""
+    coverage = Coverage.of(geometry)
+    voxel = max(geometry.pixel_at_axis, 2 * coverage.radius / _VOXELS_ACROSS)
+    radius = coverage.radius * (1.2 if truncated else 1)
+    bottom, top = heights_reached(trace, geometry, radius)
+    return Grid.covering(
+        (-radius, -radius, bottom - 6 * voxel), (radius, radius, top + 6 * voxel), voxel=voxel
+    )
+
+
+def projected_around(
+    trace: np.ndarray,
+    prior: np.ndarray,
+    grid: Grid,
+    geometry: Geometry,
+    projector: Projector,
+    margin: int = 1,
+) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
+    """A few views at a time: the box [view, row, column] around the trace, and the prior projected there."""
+    for first in range(0, len(trace), _VIEWS_AT_ONCE):
+        views = slice(first, first + _VIEWS_AT_ONCE)
+        if box := bounding_box(trace[views].any(axis=0), margin):
+            rows, columns = ((span.start, span.stop) for span in box)
+            yield (
+                (views, *box),
+                projector.forward(prior, grid, geometry[views].cropped(rows=rows, columns=columns)),
+            )

@@ -1,0 +1,101 @@
+"""Feldkamp, Davis and Kress's reconstruction, on any projector."""
+
+from itertools import product
+
+import numpy as np
+
+from ..geometry import Geometry
+from ..grid import Grid
+from ..methods import WINDOWS, Projector
+from ..progress import Progress, renamed, run_threaded, silent
+from .field_of_view import Coverage
+from .filtering import RampFilter
+from .upright import bin_views, homographies, resampled, squared_geometry, squared_up, upright
+
+SLAB_BYTES = 600_000_000
+"""The volume is made in slabs along z, so that the filtered rows held at once take about this much."""
+
+
+def fdk(
+    projections: np.ndarray,
+    geometry: Geometry,
+    grid: Grid,
+    projector: Projector,
+    *,
+    window: str = WINDOWS[0],
+    masked: bool = True,
+    out: np.ndarray | None = None,
+    progress: Progress = silent,
+) -> np.ndarray:
+    """Attenuation per mm on `grid`, as [z, y, x].
+
+    Voxels outside the field of view are 0 if `masked`. Otherwise they hold an estimate, made by
+    extending the views.
+    """
+    coverage = Coverage.of(geometry)
+    radius = coverage.radius if masked else 0.6 * coverage.sod
+    volume = np.empty(grid.shape, np.float32) if out is None else out
+    slices, bins = grid.size[2], _bins(geometry, grid)
+    slabs = min(-(-projections.nbytes // (bins[0] * bins[1] * SLAB_BYTES)), slices)
+    for slab in range(slabs):
+        part = slice(slices * slab // slabs, slices * (slab + 1) // slabs)
+        box = grid.cropped((part, slice(None), slice(None)))
+        views = _FilteredViews(projections, geometry, coverage, box, bins, window, masked)
+        report = renamed(progress, "Reconstructing", slab / slabs, (slab + 1) / slabs)
+        projector.back(views, views.geometry, box, report, radius=radius, out=volume[part])
+    if masked:
+        x, y, z = grid.axes()
+        bottom, top = coverage.heights(np.minimum(np.hypot(x[0], y[0]), radius))
+        ends = np.flatnonzero((z < bottom.max()) | (z > top.min()))
+        run_threaded(lambda k: np.copyto(volume[k], 0, where=(z[k] < bottom) | (z[k] > top)), ends)
+    return volume
+
+
+def _bins(geometry: Geometry, grid: Grid) -> list[int]:
+    """The rows and columns to join, so that pixels much finer than the voxels neither alias nor cost time."""
+    geometry = squared_geometry(geometry)
+    pitch = np.array(geometry.pixel[::-1]) * np.mean(geometry.sod / geometry.sdd)
+    factors = np.array([grid.spacing[2], min(grid.spacing[:2])]) / pitch + 0.25
+    return np.clip(factors, 1, np.maximum(np.array(geometry.shape) // 8, 1)).astype(int).tolist()
+
+
+class _FilteredViews:
+    """Each view, made when asked for: binned to suit the grid, upright, cut to the rows it needs, filtered."""
+
+    def __init__(
+        self,
+        projections: np.ndarray,
+        geometry: Geometry,
+        coverage: Coverage,
+        grid: Grid,
+        bins: list[int],
+        window: str,
+        masked: bool,
+    ) -> None:
+        self._views, geometry = squared_up(projections, geometry)
+        self._bins, geometry = bins, geometry.binned(*bins)
+        level = upright(geometry)
+        rows, columns = level.shape
+
+        # Masked voxels need one repeated row; the others as many as they reach, within reason.
+        spare = 1 if masked else rows
+        low, high = grid.bounds
+        limit = (coverage.radius if masked else 0.4 * coverage.sod) * np.array([1, 1, np.inf])
+        corners = np.clip(list(product(*zip(low, high, strict=True))), -limit, limit)
+        reached = level.project(corners)
+        first = int(np.clip(np.floor(reached[..., 0].min()), -spare, rows - 1))
+        stop = int(np.clip(np.ceil(reached[..., 0].max()) + 1, first + 1, rows + spare))
+        level = level.cropped(rows=(first, stop), columns=(0, columns))
+        self._shape, self._to_real = level.shape, homographies(level, geometry)
+
+        # The filter spreads a row beyond the detector, and voxels that some views miss need that part.
+        axis = level.project(np.zeros(3))[:, 0, 1]
+        half = max(axis.max(), columns - 1 - axis.min()) if coverage.half_fan or not masked else 0
+        half *= 1 if masked else np.clip(np.abs(corners[:, :2]).max() / coverage.radius, 1, 3) * 1.1
+        beyond = (int(max(half - axis.min(), 0)) + 2, int(max(axis.max() + half - columns, 0)) + 2)
+        self._filter = RampFilter(level, coverage, window, beyond)
+        self.geometry = level.cropped(rows=(0, stop - first), columns=(-beyond[0], columns + beyond[1]))
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        view = bin_views(self._views[index], *self._bins)
+        return self._filter(resampled(view, self._to_real[index], self._shape, cubic=True), index)

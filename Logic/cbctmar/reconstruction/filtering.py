@@ -1,0 +1,114 @@
+"""FDK's work on one view: extend truncated rows, weight, and apply the ramp filter."""
+
+import numpy as np
+from scipy import fft
+
+from ..errors import InputError
+from ..geometry import Geometry
+from ..jit import kernel
+from ..methods import WINDOWS
+from .field_of_view import Coverage, fan_angles
+from .redundancy import redundancy
+
+_MU_BEYOND = 0.02  # per mm: anatomy beyond the detector is taken for water
+
+
+def ramp_filter(length: int, window: str) -> np.ndarray:
+    """The real spectrum of the Ram-Lak kernel for unit spacing, under a window."""
+    if window not in WINDOWS:
+        raise InputError(f"There is no filter window named {window!r}; choose from {', '.join(WINDOWS)}.")
+    distance = np.minimum(np.arange(length), length - np.arange(length))
+    taps = np.where(distance % 2, -1 / (np.pi * np.maximum(distance, 1)) ** 2, 0.0)
+    taps[0] = 0.25
+    frequency = fft.rfftfreq(length)
+    taper = {
+        "ram-lak": 1.0,
+        "shepp-logan": np.sinc(frequency),
+        "cosine": np.cos(np.pi * frequency),
+        "hamming": 0.54 + 0.46 * np.cos(2 * np.pi * frequency),
+        "hann": 0.5 + 0.5 * np.cos(2 * np.pi * frequency),
+    }[window]
+    return (fft.rfft(taps).real * taper).astype(np.float32)
+
+
+class RampFilter:
+    """Filters the views of an upright detector, giving `beyond` more columns on its (low, high) side."""
+
+    def __init__(self, geometry: Geometry, coverage: Coverage, window: str, beyond: tuple[int, int]) -> None:
+        rows, columns = geometry.shape
+        self._beyond, self._columns, self._window = beyond, columns, window
+        self._reach = columns // 2
+        self._spectra = {1: ramp_filter(1, window)}
+        places = np.arange(-self._reach, columns + self._reach)
+        fan = fan_angles(geometry, places)
+        middle = geometry.detector - geometry.source
+        rays = middle[:, None, :2] + (places - (columns - 1) / 2)[:, None] * geometry.u[:, None, :2]
+        run = np.linalg.norm(rays, axis=2)
+        scale = geometry.sod * coverage.steps / (geometry.sdd * np.linalg.norm(geometry.u, axis=1))
+        self._weights = (redundancy(coverage, fan) * scale[:, None] * np.cos(fan) * run).astype(np.float32)
+        self._run_squared = (run**2).astype(np.float32)
+        rise = middle[:, 2:] + (np.arange(rows) - (rows - 1) / 2) * geometry.v[:, 2:]
+        self._rise_squared = (rise**2).astype(np.float32)
+        self._pitch = geometry.pixel[0] * float(np.mean(geometry.sod / geometry.sdd))
+        self._edges = np.abs(geometry.sod[:, None] * np.sin(fan[:, [self._reach, -self._reach - 1]]))
+
+    def __call__(self, view: np.ndarray, index: int) -> np.ndarray:
+        # Each row goes on as the shadow of the centred water cylinder that has the row's value at the edge.
+        values = np.maximum(np.stack([view[:, :3].mean(axis=1), view[:, -3:].mean(axis=1)], axis=1), 0)
+        edges = self._edges[index]
+        lengths = (np.hypot(edges, values / (2 * _MU_BEYOND)) - edges) / self._pitch
+        lengths = np.minimum(np.maximum(lengths, self._reach / 8), self._reach).astype(np.float32)
+        margin = max(int(lengths.max()) + 1, *self._beyond)
+        length = fft.next_fast_len(
+            2 * self._columns + max(self._beyond) + margin + int(lengths.max()), real=True
+        )
+        if length not in self._spectra:
+            self._spectra[length] = ramp_filter(length, self._window)
+        low, high = self._beyond
+        filtered = np.empty((len(view), low + self._columns + high), np.float32)
+        terms = self._weights[index], self._run_squared[index]
+        for first in range(0, len(view), 32):  # a block stays in the cache
+            rows = slice(first, first + 32)
+            padded = np.zeros((len(view[rows]), length), np.float32)
+            _weigh(
+                view[rows],
+                values[rows],
+                lengths[rows],
+                *terms,
+                self._rise_squared[index, rows],
+                padded,
+                margin,
+            )
+            spectrum = fft.rfft(padded)
+            spectrum *= self._spectra[length]
+            filtered[rows] = fft.irfft(spectrum, length)[:, margin - low : margin + self._columns + high]
+        return filtered
+
+
+@kernel
+def _weigh(
+    view: np.ndarray,
+    values: np.ndarray,
+    lengths: np.ndarray,
+    weights: np.ndarray,
+    run_squared: np.ndarray,
+    rise_squared: np.ndarray,
+    out: np.ndarray,
+    margin: int,
+) -> None:
+    """Write each row, from column `margin`, with its two extensions, times weight / ray length."""
+    columns = view.shape[1]
+    reach = (len(weights) - columns) // 2
+    for row in range(len(view)):
+        low, high = int(lengths[row, 0]), int(lengths[row, 1])
+        line = out[row, margin - low : margin + columns + high]
+        measured = line[low:]
+        for i in range(columns):
+            measured[i] = view[row, i]
+        for i in range(low):
+            line[low - 1 - i] = values[row, 0] * np.sqrt(max(1 - (i + 1) / lengths[row, 0], 0))
+        for i in range(high):
+            measured[columns + i] = values[row, 1] * np.sqrt(max(1 - (i + 1) / lengths[row, 1], 0))
+        weight, run, rise = weights[reach - low :], run_squared[reach - low :], rise_squared[row]
+        for i in range(len(line)):
+            line[i] *= weight[i] / np.sqrt(run[i] + rise)

@@ -1,0 +1,45 @@
+"""Where in the volume a trace casts its shadow."""
+
+import numpy as np
+
+from ..boxes import bounding_box
+from ..geometry import Geometry
+from ..grid import Grid
+from ..methods import Projector
+from .upright import bin_views, squared_up
+
+
+class _BinnedViews:
+    def __init__(self, views: np.ndarray, factor: int) -> None:
+        self._views, self._factor = views, factor
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return bin_views(self._views[index], self._factor, self._factor)
+
+
+def hidden_share(trace: np.ndarray, geometry: Geometry, grid: Grid, projector: Projector) -> np.ndarray:
+    """For each voxel, the share of the views that see it in which it lies behind the trace."""
+    factor = int(
+        np.clip(min(grid.spacing) / geometry.pixel_at_axis + 0.25, 1, max(min(geometry.shape) // 8, 1))
+    )
+    geometry = geometry.binned(factor, factor)
+    hidden = projector.back(_BinnedViews(trace, factor), geometry, grid)
+    seen = projector.back(np.broadcast_to(np.float32(1), (len(geometry), *geometry.shape)), geometry, grid)
+    return hidden / np.maximum(seen, 0.1 * len(geometry), out=seen)
+
+
+def heights_reached(trace: np.ndarray, geometry: Geometry, radius: float) -> tuple[float, float]:
+    """The lowest and highest z, within `radius` of the axis, of the detector rows that a trace touches."""
+    anywhere, geometry = squared_up(trace.any(axis=0), geometry)
+    rows = (bounding_box(anywhere) or (slice(0, 0),))[0]
+    height, width = geometry.shape
+    rays = np.array(
+        [
+            geometry.detector - geometry.source + (row - height / 2) * geometry.v + side * width * geometry.u
+            for row in (rows.start, rows.stop)
+            for side in (-0.5, 0.5)
+        ]
+    )
+    parts = np.array([geometry.sod - radius, geometry.sod + radius])[:, None] / geometry.sdd
+    heights = geometry.source[:, 2] + parts * rays[..., 2]
+    return float(heights.min()), float(heights.max())
