@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
 
@@ -21,7 +22,8 @@ class Views:
 
     `load` returns them in any real type. A writable float32 result is then changed in place, so it must
     be new at each call. `pixel` is the pitch along a row and down a column, and `origin` the first
-    pixel's position, both in mm and only where a header gives them.
+    pixel's position, both in mm and only where a header gives them; `direction` is that header's 2 x 2
+    direction matrix, row by row.
     """
 
     shape: tuple[int, int, int]
@@ -29,6 +31,8 @@ class Views:
     files: tuple[Path, ...]
     pixel: tuple[float, float] | None = None
     origin: tuple[float, float] | None = None
+    direction: tuple[float, ...] = (1.0, 0.0, 0.0, 1.0)
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +52,30 @@ class Settings:
     flat: Field | None = None
     dark: Field | None = None
     values: str | None = None
+    rings: bool | None = None
     kv: float | None = None
     mu_water: float | None = None
+
+
+class Keywords(TypedDict, total=False):
+    """The same, for functions that take them as `read_scan` does."""
+
+    geometry: str | Path | Geometry | None
+    sod: float | None
+    sdd: float | None
+    pixel: float | Sequence[float] | None
+    arc: float | None
+    angles: str | Path | Sequence[float] | np.ndarray | None
+    axis: str | None
+    offset: float | None
+    roll: float | None
+    direction: str | None
+    flat: Field | None
+    dark: Field | None
+    values: str | None
+    rings: bool | None
+    kv: float | None
+    mu_water: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +83,8 @@ class Acquisition:
     """A scan as its files describe it. What the user states replaces `settings`, one by one.
 
     A `Geometry` in the settings is used as it is, unless `refine` says that it is nominal: then the axis
-    offset and roll are corrected where the data clearly ask for it. `handedness_known` says whether the
+    offset, roll and direction are corrected where the data clearly ask for it. `needs_angles` forbids taking
+    the views for an even full turn. `handedness_known` says whether the
     files settle left from right. `source` is a DICOM file of the scan.
     """
 
@@ -65,6 +92,7 @@ class Acquisition:
     views: Views
     settings: Settings = field(default_factory=Settings)
     refine: bool = False
+    needs_angles: bool = False
     handedness_known: bool = False
     source: str | None = None
     warnings: tuple[str, ...] = ()

@@ -1,0 +1,120 @@
+"""A folder with one file for each view."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import InputError
+from ..limits import check_scan_size
+from ..progress import Progress, run_threaded, silent
+from .acquisition import Views
+from .atomic import is_litter
+from .stack_files import READING, allocate, open_file, suffix_of
+
+_INTEGER = re.compile(r"\d+")
+_DECIMAL = re.compile(r"(?:(?<![^_ ])-)?\d+(?:\.\d+)?")
+_FIELD_NAME = re.compile(r"flat|dark|(?<![a-z])(gain|air|white|bright|blank|offset|ff|df|i0)(?![a-z])")
+
+
+def view_files(folder: Path, *, skip: Collection[Path] = ()) -> list[Path]:
+    """The folder's image files in natural order, without hidden ones and those in `skip`."""
+    skipped = {path.resolve() for path in skip}
+    try:
+        files = [path for path in folder.iterdir() if suffix_of(path) and not is_litter(path)]
+    except OSError as error:
+        raise InputError(f"'{folder}' cannot be read: {error.strerror}.") from error
+    files = [path for path in files if not path.is_dir() and path.resolve() not in skipped]
+    number = _number_pattern(files)
+    return sorted(files, key=lambda path: (_template(path), _numbers(path, number), path.name))
+
+
+def open_folder(folder: Path, dtype: type = np.float32, *, skip: Collection[Path] = ()) -> Views:
+    """The one numbered series of images in a folder. Other images are left out, with a warning."""
+    files = view_files(folder, skip=skip)
+    if not files:
+        raise InputError(
+            f"'{folder}' holds no views; if it holds a reconstructed volume, use 'cbctmar correct-volume'."
+        )
+    groups = defaultdict(list)
+    for path in files:
+        groups[_template(path)].append(path)
+    series, *others = sorted(groups.values(), key=len, reverse=True)
+    if len(series) == 1:
+        series, others = files, []
+    for group in others:
+        if _FIELD_NAME.search(group[0].name.lower()):
+            raise InputError(
+                f"'{group[0].name}' looks like a flat or dark field among the views: "
+                "name it with --flat or --dark, or move it."
+            )
+        if len(group) > max(2, len(series) / 10):
+            raise InputError(
+                f"'{folder}' holds more than one series of images, such as '{series[0].name}' and "
+                f"'{group[0].name}': give each its own folder."
+            )
+    left_out = [f"'{path.name}' is not named like the views and was left out." for g in others for path in g]
+    return replace(open_files(series, dtype), warnings=tuple(left_out))
+
+
+def open_files(paths: Sequence[Path], dtype: type = np.float32) -> Views:
+    """One view from each file, in the given order."""
+    opened = [open_file(path, dtype) for path in paths]
+    if len(opened) == 1:
+        return opened[0]
+    usual = Counter(view.shape[1:] for view in opened).most_common(1)[0][0]
+    for path, view in zip(paths, opened, strict=True):
+        if view.shape != (1, *usual):
+            images, rows, columns = view.shape
+            raise InputError(
+                f"'{path.name}' holds {images} image{'s' * (images > 1)} of {columns} x {rows} pixels, "
+                f"where one view of {usual[1]} x {usual[0]} is expected."
+            )
+    shape = (len(paths), *usual)
+    check_scan_size(shape)
+
+    def load(progress: Progress) -> np.ndarray:
+        views = allocate(shape, dtype)
+
+        def read(index: int) -> None:
+            views[index] = opened[index].load(silent)[0]
+
+        run_threaded(read, range(len(views)), READING, progress)
+        return views
+
+    return replace(opened[0], shape=shape, load=load, files=tuple(paths))
+
+
+def missing_file(files: Sequence[Path]) -> str | None:
+    """The name of the first file that is absent from evenly numbered ones."""
+    number = _number_pattern(files)
+    if len(files) < 4 or len({_template(path) for path in files}) > 1:
+        return None
+    steps = np.diff([_numbers(path, number) for path in files], axis=0).round(6)
+    for field in np.flatnonzero((steps > 0).all(axis=0)):
+        step, count = Counter(steps[:, field]).most_common(1)[0]
+        gaps = np.flatnonzero(steps[:, field] > 1.5 * step)
+        if count > 0.6 * len(steps) and len(gaps):
+            name = files[gaps[0]].name
+            match = list(number.finditer(name))[field]
+            following = f"{float(match[0]) + step:.10g}".zfill(len(match[0]))
+            return name[: match.start()] + following + name[match.end() :]
+    return None
+
+
+def _template(path: Path) -> tuple[str, str]:
+    stem = path.name.lower().removesuffix(suffix_of(path) or "")
+    return _DECIMAL.sub("#", stem), (suffix_of(path) or "").replace("tiff", "tif").replace("jpeg", "jpg")
+
+
+def _numbers(path: Path, number: re.Pattern[str]) -> tuple[float, ...]:
+    return tuple(float(text) for text in number.findall(path.name))
+
+
+def _number_pattern(files: Sequence[Path]) -> re.Pattern[str]:
+    """Names may hold angles, such as "-0.25", unless that makes two of them equal, such as 1.1 and 1.10."""
+    integers, decimals = ({_numbers(path, number) for path in files} for number in (_INTEGER, _DECIMAL))
+    return _DECIMAL if len(decimals) >= len(integers) else _INTEGER

@@ -1,0 +1,207 @@
+"""Files in, a `Scan` out: the public face of the readers and the preprocessing."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from ..errors import InputError
+from ..geometry import Geometry
+from ..preprocessing.attenuation import to_line_integrals
+from ..preprocessing.axis import lies_horizontally
+from ..preprocessing.defects import repair_off_axis
+from ..preprocessing.rings import remove_rings
+from ..preprocessing.values import is_in_hu
+from ..progress import Progress, silent
+from ..scan import Scan
+from . import scan_toml
+from .acquisition import Field, Keywords, Settings
+from .atomic import atomic_path, refuse_occupied
+from .calibrated import calibrated
+from .circle import direction_of
+from .description import describe
+from .settings import stated
+from .stacks import open_views, write_stack
+
+log = logging.getLogger(__name__)
+
+
+def read_scan(
+    path: str | Path,
+    *,
+    geometry: str | Path | Geometry | None = None,
+    sod: float | None = None,
+    sdd: float | None = None,
+    pixel: float | Sequence[float] | None = None,
+    arc: float | None = None,
+    angles: str | Path | Sequence[float] | np.ndarray | None = None,
+    axis: str | None = None,
+    offset: float | None = None,
+    roll: float | None = None,
+    direction: str | None = None,
+    flat: Field | None = None,
+    dark: Field | None = None,
+    values: str | None = None,
+    rings: bool | None = None,
+    kv: float | None = None,
+    mu_water: float | None = None,
+    progress: Progress = silent,
+) -> Scan:
+    """Read a stack, a folder of views, one image, a scan.toml or a scanner's files as line integrals.
+
+    What is left out comes from the files or else from the data, and `Scan.report` says which.
+
+    Args:
+        geometry: RTK XML, a scan.toml, 3 x 4 matrices or a `Geometry`. It is used as it is.
+        sod: From the source to the axis, in mm.
+        sdd: From the source to the detector, in mm.
+        pixel: The detector's pitch in mm: one number, or along a row and down a column.
+        arc: The degrees that evenly spaced views cover. The default is 360.
+        angles: Each view's angle in degrees, or a file that lists them.
+        axis: How the rotation axis lies in the images: "vertical" or "horizontal".
+        offset: Where the axis falls, in mm from the image's centre towards higher columns (or rows).
+        roll: The detector's turn in its own plane, in degrees.
+        direction: "ccw" if the angles rise from view to view, "cw" if they fall.
+        flat: The counts with nothing in the beam: an image, images to average, or one number.
+        dark: The counts with the beam off, likewise.
+        values: "counts", "transmission", "line-integrals", or "display" for images with bright bone.
+        rings: Whether to even out the pixels' gains. By default, only for counts with no flat field.
+        kv: The tube's voltage.
+        mu_water: Water's attenuation per mm.
+    """
+    given = Settings(
+        geometry=geometry,
+        sod=sod,
+        sdd=sdd,
+        pixel=pixel,
+        arc=arc,
+        angles=angles,
+        axis=axis,
+        offset=offset,
+        roll=roll,
+        direction=direction,
+        flat=flat,
+        dark=dark,
+        values=values,
+        rings=rings,
+        kv=kv,
+        mu_water=mu_water,
+    )
+    description = describe(Path(path), given)
+    acquisition, views = description.acquisition, description.acquisition.views
+    settings = acquisition.settings
+    if description.missing and (sod is not None or sdd is not None):
+        raise InputError(f"The geometry also needs {' and '.join(f'--{n}' for n in description.missing)}.")
+    report: dict[str, Any] = _outline(description.acquisition.format, views.shape, acquisition.warnings)
+    report["handedness_known"] = acquisition.handedness_known
+    if views.pixel is not None and views.origin is not None:
+        header = {"pixel_mm": views.pixel, "origin_mm": views.origin, "direction": views.direction}
+        report["header"] = {name: list(numbers) for name, numbers in header.items()}
+
+    flat_image = _field(settings.flat, "flat", views.shape[1:])
+    dark_image = _field(settings.dark, "dark", views.shape[1:])
+    projections = np.require(views.load(progress), np.float32, ["C_CONTIGUOUS", "WRITEABLE"])
+    to_line_integrals(
+        projections,
+        values=settings.values,
+        flat=flat_image,
+        dark=dark_image,
+        geometry=description.geometry,
+        names=[file.name for file in views.files] if len(views.files) == len(projections) else None,
+        report=report,
+        progress=progress,
+    )
+    final = calibrated(projections, description, report, progress)
+    if final is not None:
+        if report["values"] != "line-integrals":
+            report["dead_pixels"] += repair_off_axis(projections, final)
+        if settings.rings or (settings.rings is None and report["values"] == "counts" and flat_image is None):
+            report["rings_rms"] = remove_rings(projections, final, progress)
+    report["geometry"] = _summary(final)
+    for warning in report["warnings"]:
+        log.info(warning)
+    return Scan(projections, final, settings.mu_water, settings.kv, report, acquisition.source)
+
+
+def describe_scan(path: str | Path, **keywords: Unpack[Keywords]) -> dict[str, Any]:
+    """What `read_scan` understands before it loads the views, and under "missing" what a geometry lacks."""
+    description = describe(Path(path), Settings(**keywords))
+    acquisition = description.acquisition
+    plain = {
+        name: str(value)
+        if isinstance(value, Path)
+        else list(value)
+        if name == "pixel" and np.ndim(value)
+        else value
+        for name, value in stated(acquisition.settings).items()
+        if name == "pixel" or isinstance(value, str | Path | int | float)
+    }
+    return _outline(acquisition.format, acquisition.views.shape, acquisition.warnings) | {
+        "geometry": _summary(description.geometry),
+        "settings": plain,
+        "missing": list(description.missing),
+    }
+
+
+def input_files(path: str | Path, **keywords: Unpack[Keywords]) -> list[Path]:
+    """Every file and folder that `read_scan` reads."""
+    return list(describe(Path(path), Settings(**keywords)).files)
+
+
+def is_volume(path: str | Path) -> bool:
+    """Whether `path` is a reconstructed volume (DICOM slices, or an image in HU) and not projections."""
+    from .dicom.series import holds_volume
+    from .image_headers import image_suffix
+
+    path = Path(path)
+    if path.is_file() and image_suffix(path):
+        return is_in_hu(open_views(path).load(silent))
+    return path.exists() and holds_volume(path)
+
+
+def write_scan(scan: Scan, folder: str | Path) -> Path:
+    """Write the line integrals and a scan.toml into a new or empty folder, and return the latter's path."""
+    refuse_occupied(folder)
+    with atomic_path(folder) as temporary:
+        temporary.mkdir()
+        write_stack(scan.projections, temporary / "projections.nrrd")
+        (temporary / scan_toml.NAME).write_text(scan_toml.scan_toml_text(scan, "projections.nrrd"), "utf-8")
+    return Path(folder) / scan_toml.NAME
+
+
+def _field(field: Field | None, name: str, shape: tuple[int, int]) -> np.ndarray | None:
+    """A flat or dark field as one float32 image."""
+    if field is None:
+        return None
+    images = (
+        open_views(field).load(silent) if isinstance(field, str | Path) else np.asarray(field, np.float32)
+    )
+    if images.ndim == 0:
+        return np.full(shape, images, np.float32)
+    if images.shape[-2:] != shape:
+        raise InputError(
+            f"The {name} field is {' x '.join(map(str, images.shape[:-3:-1]))} pixels, "
+            f"but the views are {shape[1]} x {shape[0]}."
+        )
+    return images.reshape(-1, *shape).mean(axis=0, dtype=np.float64).astype(np.float32)
+
+
+def _outline(kind: str, shape: tuple[int, int, int], warnings: Sequence[str]) -> dict[str, Any]:
+    return {"format": kind, "views": shape[0], "rows": shape[1], "columns": shape[2], "warnings": [*warnings]}
+
+
+def _summary(geometry: Geometry | None) -> dict[str, Any] | None:
+    if geometry is None:
+        return None
+    angles = np.sort(geometry.angles_deg)
+    gaps = np.diff(angles, append=angles[0] + 360)
+    return {
+        "sod_mm": round(float(geometry.sod.mean()), 4),
+        "sdd_mm": round(float(geometry.sdd.mean()), 4),
+        "pixel_mm": [round(pitch, 6) for pitch in geometry.pixel],
+        "arc_deg": round(float(360 - gaps.max() + np.median(gaps)), 2),
+        "axis": "horizontal" if lies_horizontally(geometry) else "vertical",
+        "direction": direction_of(geometry.angles_deg),
+    }

@@ -1,0 +1,65 @@
+"""The level of the unattenuated beam in each view, from the views alone."""
+
+import numpy as np
+
+from ..geometry import Geometry
+from .axis import lies_horizontally
+from .blocks import windows
+
+_FLATNESS = 0.03
+_SPREAD = 0.08
+_MU_WATER = 0.02
+_LARGEST_RADIUS_MM = 150.0
+
+
+def air_levels(cells: np.ndarray) -> np.ndarray:
+    """Each view's air level from its thumbnail, or NaN where it shows no air.
+
+    Air is the brightest thing in a view, and flat, which the thin edge of a body is not.
+    """
+    count = len(cells)
+    smooth = windows(cells, np.add) / 9
+    top = np.maximum(smooth.reshape(count, -1).max(axis=1), 1e-30)[:, None, None]
+    bright = smooth > (1 - _SPREAD) * top
+    rough = np.abs(np.diff(cells, 2, axis=1)) / top if cells.shape[1] > 2 else np.zeros_like(cells[:, :0])
+    rough = rough[bright[:, 1:-1]]
+    noise = float(np.median(rough)) / 1.65 if rough.size else 0.0
+    flat = (windows(cells, np.maximum) - windows(cells, np.minimum)) < (_FLATNESS + 4 * noise) * top
+    air = bright & flat
+    seen = air.mean(axis=(1, 2)) > 0.004
+    if seen.mean() < 0.9:
+        # The thinnest part of a body can be flat too, but it is darker than the air of other views.
+        seen &= top[:, 0, 0] > (1 - _SPREAD) * np.percentile(top, 98)
+    levels = np.full(count, np.nan)
+    if not seen.any():
+        return levels
+    # The same cells in every view, where there are such, so that uneven lighting does not pass for drift.
+    always = air[seen].mean(axis=0) > 0.98
+    for index in np.flatnonzero(seen):
+        chosen = air[index] & always if (air[index] & always).mean() > 0.004 else air[index]
+        levels[index] = np.median(cells[index][chosen])
+    return levels
+
+
+def filled_in(levels: np.ndarray) -> np.ndarray:
+    """The levels, with those of the nearest views where a view shows no air."""
+    seen = np.flatnonzero(np.isfinite(levels))
+    return np.interp(np.arange(len(levels)), seen, levels[seen])
+
+
+def hidden_air_level(cells: np.ndarray, geometry: Geometry | None) -> float:
+    """The air level of a scan that shows none, from the cylinder of water that would bulge as it does."""
+    brightest = float(np.percentile(cells.max(axis=(1, 2)), 95))
+    if geometry is None:
+        return brightest
+    across = int(lies_horizontally(geometry))
+    depth = np.log(brightest / np.maximum(cells, 1e-4 * brightest))
+    profile = np.median(depth.mean(axis=0), axis=across)
+    middle, edge = int(profile.argmax()), 0 if profile[0] < profile[-1] else len(profile) - 1
+    width = geometry.shape[1 - across] * geometry.pixel[across] * float(np.mean(geometry.sod / geometry.sdd))
+    reach = width * abs(edge - middle) / len(profile)
+    sag = (profile[middle] - profile[edge]) / (2 * _MU_WATER)
+    if not 0 < sag < reach:
+        return brightest
+    radius = min((reach**2 + sag**2) / (2 * sag), _LARGEST_RADIUS_MM)
+    return brightest * float(np.exp(max(2 * _MU_WATER * (radius - sag) - profile[edge], 0)))

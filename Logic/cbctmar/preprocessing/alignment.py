@@ -1,0 +1,156 @@
+"""Finding the axis offset, the roll and the direction of rotation, where the views clearly show them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..geometry import Geometry
+from .axis import lies_horizontally
+from .blocks import thumbnails
+from .matching import adjusted, clearly_better, descend
+from .opposite_rays import Band, Lines
+from .symmetry import MeanView
+
+GOOD_MATCH = 0.35
+"""A mismatch below this shows that a geometry fits; near 1 the views say nothing or contradict it."""
+
+_WORST_USABLE_MATCH = 0.75
+_SMALLEST_SHIFT_PIXELS = 0.1
+_LARGEST_ROLL_DEG = 3.0
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """What to change in a geometry: the axis by `offset` pixels, the `roll` in degrees, and the direction.
+
+    Each stays at nothing unless the views clearly ask for it. `reverse` is None where they fit both
+    directions alike. `mismatch` is that of opposite rays after the change.
+    """
+
+    offset: float = 0.0
+    roll: float = 0.0
+    reverse: bool | None = None
+    mismatch: float = 1.0
+
+    def applied_to(self, geometry: Geometry) -> Geometry:
+        """The geometry with this offset and roll."""
+        if lies_horizontally(geometry):
+            return adjusted(geometry.transposed(), self.offset, self.roll).transposed()
+        return adjusted(geometry, self.offset, self.roll)
+
+
+def align(views: np.ndarray, geometry: Geometry, *, find_roll: bool) -> Alignment | None:
+    """Test a geometry against its line integrals. None if it measures no ray twice, or is no flat orbit."""
+    if lies_horizontally(geometry):
+        views, geometry = views.swapaxes(1, 2), geometry.transposed()
+    if len(views) < 16 or geometry.shape[1] < 24 or not _is_flat_orbit(geometry):
+        return None
+    band = Band(views, geometry)
+    if not len(band.anchors()):
+        return None
+    offset, sign, least = _search(band)
+    tall = False
+    if least > GOOD_MATCH and geometry.shape[0] >= 28:  # The source's plane may be empty, or elsewhere.
+        other = Band(views, geometry, tall=True)
+        if (found := _search(other))[2] < 0.8 * least:
+            band, (offset, sign, least), tall = other, found, True
+    if least > _WORST_USABLE_MATCH:
+        return Alignment(mismatch=least)
+
+    roll = 0.0
+    if find_roll and geometry.shape[0] >= 16 and band.full_turn:
+        roll = _roll_by_symmetry(MeanView(views, geometry.angles_deg, band.view), band, offset, sign)
+    elif find_roll and geometry.shape[0] >= 16 and not tall:
+        roll = _roll_by_opposite_rays(band, offset, sign)
+
+    lines = band.lines(offset, roll)
+    offsets = {way: _refined(band, lines, offset, way) for way in (1, -1)}
+    stated, reverse = (lines.mismatch(offsets[way], way) for way in (1, -1))
+    reversal = True if clearly_better(reverse, stated, by=0.05) else None
+    reversal = False if clearly_better(stated, reverse, by=0.05) else reversal
+    sign = -1 if reversal else 1
+    offset, best = offsets[sign], reverse if reversal else stated
+    nominal = lines.mismatch(0.0, sign)
+    far = abs(offset) > 0.05 * band.columns
+    if abs(offset) < _SMALLEST_SHIFT_PIXELS or not clearly_better(best, nominal, by=0.25 if far else 0.01):
+        offset, best = 0.0, nominal
+    return Alignment(offset, roll, reversal, float(best.sum()))
+
+
+def _is_flat_orbit(geometry: Geometry) -> bool:
+    """Whether the source keeps to a circle about z, and the detector to its place opposite."""
+    radius = geometry.sod.mean()
+    if not (np.ptp(geometry.source[:, 2]) < 0.01 * radius and np.ptp(geometry.sod) < 0.05 * radius):
+        return False
+    centres = geometry.project([0, 0, geometry.source[:, 2].mean()])[:, 0]
+    upright = np.abs(geometry.v[:, 2]).min() > 0.7 * geometry.pixel[1]
+    return bool(upright and np.ptp(centres, axis=0).max() < 0.02 * geometry.shape[1])
+
+
+def _search(band: Band) -> tuple[float, int, float]:
+    """The best offset and direction over the whole detector, and their mismatch."""
+    lines = band.lines(0.0, 0.0)
+
+    def penalised(offset: float, sign: int) -> float:
+        # A narrow overlap matches by chance more easily, most of all in a short scan.
+        return float(lines.mismatch(offset, sign).sum()) + (0.1 if band.full_turn else 0.4) * (
+            1 - lines.overlap(offset)
+        )
+
+    found = []
+    for sign in (1, -1):
+        start = min([0.0, *lines.likely_offsets(sign)], key=lambda offset: penalised(offset, sign))
+        found.append((_refined(band, lines, start, sign), sign))
+    offset, sign = min(found, key=lambda candidate: penalised(*candidate))
+    return offset, sign, float(lines.mismatch(offset, sign).sum())
+
+
+def _refined(band: Band, lines: Lines, start: float, sign: int) -> float:
+    step = band.bins[1] / 3
+    return descend(lambda offset: float(lines.mismatch(offset, sign).sum()), start, step, 12 * step)
+
+
+def _roll_step(band: Band, pixels: float) -> float:
+    """The roll in degrees that moves the detector's edge by so many pixels."""
+    return float(np.degrees(pixels / (max(band.view.shape) / 2)))
+
+
+def _roll_by_symmetry(mean: MeanView, band: Band, offset: float, sign: int) -> float:
+    def cost(offset: float, roll: float) -> float:
+        return float(mean.mismatch(offset, roll).sum())
+
+    size = mean.bins[1]
+    roll = descend(lambda roll: cost(offset, roll), 0.0, _roll_step(band, size / 2), _LARGEST_ROLL_DEG)
+    centre = descend(lambda offset: cost(offset, roll), offset, size / 3, size)
+    roll = descend(lambda roll: cost(centre, roll), roll, _roll_step(band, size / 3), _roll_step(band, size))
+    if abs(roll) < _roll_step(band, 2 * _SMALLEST_SHIFT_PIXELS):
+        return 0.0
+    clear = clearly_better(mean.mismatch(centre, roll), mean.mismatch(centre, 0.0), by=0.05)
+    rolled, level = (band.lines(offset, turn).mismatch(offset, sign).sum() for turn in (roll, 0.0))
+    return roll if clear and rolled < 1.05 * level + 0.002 else 0.0
+
+
+def _roll_by_opposite_rays(band: Band, offset: float, sign: int) -> float:
+    def parts(roll: float) -> np.ndarray:
+        return band.lines(offset, roll).mismatch(offset, sign)
+
+    roll = descend(
+        lambda roll: float(parts(roll).sum()), 0.0, max(_roll_step(band, 0.5), 0.2), _LARGEST_ROLL_DEG
+    )
+    large = _roll_step(band, 5 * _SMALLEST_SHIFT_PIXELS) < abs(roll) < _LARGEST_ROLL_DEG
+    return roll if large and clearly_better(parts(roll), parts(0.0), by=0.3) else 0.0
+
+
+def repeats_first_view(views: np.ndarray) -> bool:
+    """Whether a full turn ends where it began, as 361 views from 0 to 360 degrees do."""
+    if len(views) < 8:
+        return False
+    first, second, third, before_last, last = (thumbnails(views[i][None], 64)[0] for i in (0, 1, 2, -2, -1))
+    closing, one_step, two_steps = (
+        np.mean([np.var(a - b) for a, b in pairs])
+        for pairs in ([(first, last)], [(first, second), (before_last, last)], [(first, third)])
+    )
+    if two_steps > 1.5 * one_step:
+        return bool(closing < one_step - (two_steps - one_step) / 6)
+    # Noise hides one step, so the number of views decides.
+    return (len(views) - 1) % 10 == 0 and bool(closing <= 1.5 * one_step)

@@ -1,0 +1,44 @@
+"""Cheap, small stand-ins for a scan that is too large to take statistics of."""
+
+import numpy as np
+
+
+def spread(views: np.ndarray, count: int) -> np.ndarray:
+    """At most `count` views from all over the scan, not copied."""
+    return views[:: -(-len(views) // count)]
+
+
+def block_means(images: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    """The means over blocks of the last two axes. Pixels left over at the far edges are dropped."""
+    height, width = images.shape[-2] // rows, images.shape[-1] // columns
+    tall = images[..., : height * rows, : width * columns]
+    tall = tall.reshape(*images.shape[:-2], height, rows, width * columns).sum(axis=-2, dtype=np.float32)
+    return sum(tall[..., column::columns] for column in range(columns)) / np.float32(rows * columns)  # type: ignore[return-value]
+
+
+def thumbnails(views: np.ndarray, cells: int = 48) -> np.ndarray:
+    """Each view as about `cells` x `cells` block means, from about four rows of each block."""
+    rows, columns = (max(n // cells, 1) for n in views.shape[1:])
+    step = max(rows // 4, 1)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return block_means(views[:, ::step], rows // step, columns)
+
+
+def windows(images: np.ndarray, reduce: np.ufunc, radius: int = 1) -> np.ndarray:
+    """`reduce` (such as np.minimum) over the square around each pixel of the last two axes."""
+    padded = np.pad(images, [(0, 0)] * (images.ndim - 2) + [(radius, radius)] * 2, mode="edge")
+    for _ in range(radius):
+        padded = reduce(reduce(padded[..., :-2, :], padded[..., 1:-1, :]), padded[..., 2:, :])
+        padded = reduce(reduce(padded[..., :-2], padded[..., 1:-1]), padded[..., 2:])
+    return padded
+
+
+def median5(image: np.ndarray, axis: int) -> np.ndarray:
+    """The median of five neighbours along one axis. It keeps edges and removes what is under three wide."""
+    padded = np.moveaxis(
+        np.pad(image, [(2, 2) if i == axis else (0, 0) for i in (0, 1)], mode="reflect"), axis, 0
+    )
+    a, b, c, d, e = (padded[i : i + image.shape[axis]] for i in range(5))
+    low = np.maximum(np.minimum(a, b), np.minimum(c, d))
+    high = np.minimum(np.maximum(a, b), np.maximum(c, d))
+    return np.moveaxis(np.maximum(np.minimum(low, high), np.minimum(np.maximum(low, high), e)), 0, axis)

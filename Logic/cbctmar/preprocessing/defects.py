@@ -1,0 +1,94 @@
+"""Finding pixels that do not measure, and filling them from their neighbours."""
+
+import numpy as np
+
+from ..geometry import Geometry
+from .axis import near_axis
+from .blocks import median5, spread, windows
+
+_FEWEST_VIEWS = 8
+_SAMPLED_VIEWS = 16
+_AXIS_MARGIN = 8
+
+
+class Filler:
+    """Interpolates some pixels from the nearest good ones to their left and right, above and below."""
+
+    def __init__(self, bad: np.ndarray) -> None:
+        self.bad = bad
+        self._rows, self._columns = np.nonzero(bad)
+        sources, weights = [], []
+        for image, lines, places, turned in (
+            (bad, self._rows, self._columns, False),
+            (bad.T, self._columns, self._rows, True),
+        ):
+            used, line_of = np.unique(lines, return_inverse=True)
+            length, index = image.shape[1], np.arange(image.shape[1], dtype=np.int32)
+            before = np.maximum.accumulate(np.where(image[used], -1, index), axis=1)
+            after = np.minimum.accumulate(np.where(image[used], length, index)[:, ::-1], axis=1)[:, ::-1]
+            for nearest in (before[line_of, places], after[line_of, places]):
+                weights.append(((nearest >= 0) & (nearest < length)) / np.abs(nearest - places))
+                nearest = nearest.clip(0, length - 1)
+                sources.append(
+                    np.ravel_multi_index((nearest, lines) if turned else (lines, nearest), bad.shape)
+                )
+        self._sources = np.array(sources)
+        self._weights = (weights / np.maximum(np.sum(weights, axis=0), 1e-12)).astype(np.float32)
+
+    def fill(self, view: np.ndarray) -> None:
+        """Change the bad pixels of one view in place."""
+        view[self._rows, self._columns] = 0
+        view[self._rows, self._columns] = (view.take(self._sources) * self._weights).sum(axis=0)
+
+
+def dead_in_flat(gain: np.ndarray) -> np.ndarray:
+    """The pixels that answer far less or more than their neighbours with nothing in the beam."""
+    gain = np.nan_to_num(gain, nan=0, posinf=0, neginf=0)
+    usual = median5(median5(gain, 0), 1)
+    return (gain <= 0.01 * np.percentile(gain, 90)) | (gain < 0.3 * usual) | (gain > 2 * usual)
+
+
+def stuck_lines_and_points(counts: np.ndarray) -> np.ndarray:
+    """Pixels, rows and columns up to two wide that read the same in every view while those around change.
+
+    An opaque implant on the axis is as still, but wider, so whatever touches a wide patch is left alone.
+    """
+    if len(counts) < _FEWEST_VIEWS:
+        return np.zeros(counts.shape[1:], bool)
+    low, high = _extremes(counts)
+    stuck = (low == high) | (high <= 0)
+    if not stuck.any():
+        return stuck
+    usual = median5(median5(high, 0), 1)
+    unlike = (high <= 0.02 * usual) | (np.abs(high - usual) > 0.1 * usual) & ~_wide(stuck, 1)
+    zero = high <= 0
+    return (stuck & ~zero & unlike & ~_wide(stuck, 1)) | (zero & ~_wide(zero, 1) & (usual > 0))
+
+
+def repair_off_axis(views: np.ndarray, geometry: Geometry) -> int:
+    """Fill small patches that stand out alike in every view, and return how many pixels they have.
+
+    Away from the axis only the detector can do that, since everything else moves.
+    """
+    if len(views) < _FEWEST_VIEWS:
+        return 0
+    low, high = _extremes(views)
+    # A patch under seven wide whose lowest is above the highest of those around, or the reverse.
+    above = low - windows(windows(high, np.minimum, 3), np.maximum, 3)
+    below = windows(windows(low, np.maximum, 3), np.minimum, 3) - high
+    bad = ((above > 1) | (below > 0.3)) & ~near_axis(geometry, _AXIS_MARGIN)
+    if bad.any():
+        filler = Filler(bad)
+        for view in views:
+            filler.fill(view)
+    return int(bad.sum())
+
+
+def _extremes(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    sample = spread(views, _SAMPLED_VIEWS)
+    return np.nan_to_num(np.fmin.reduce(sample)), np.nan_to_num(np.fmax.reduce(sample))
+
+
+def _wide(mask: np.ndarray, radius: int) -> np.ndarray:
+    """The parts of a mask that hold a square of that radius, and what lies close to them."""
+    return windows(windows(mask, np.minimum, radius), np.maximum, radius + 2)
