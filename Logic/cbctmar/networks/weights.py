@@ -29,6 +29,7 @@ class Architecture:
 
 
 ARCHITECTURES = {
+    "fast-unet": Architecture("fast_unet:FastUnet", "segmenter"),
     "paper-unet": Architecture("paper_unet:PaperUnet", "segmenter"),
     "mpn": Architecture("mpn:MaskPyramidNetwork", "single-view inpainter"),
     "vit-cnn": Architecture("vit:VitCnn", "single-view inpainter"),

@@ -1,0 +1,104 @@
+"""The separate shadows in one view's mask, and how dense a thing each of them implies."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from ..boxes import bounding_box
+from ..jit import kernel
+
+RIM = 2
+"""A shadow's surroundings are read this many pixels outside it."""
+_NEIGHBOURS = np.ones((3, 3), bool)
+
+
+@dataclass(frozen=True)
+class Shadows:
+    """`labels` numbers the shadows from 1 within `box`. Arrays with a value a shadow have one for 0 too."""
+
+    box: tuple[slice, ...]
+    labels: np.ndarray
+    count: int
+
+    @classmethod
+    def of(cls, mask: np.ndarray) -> "Shadows":
+        if box := bounding_box(mask, RIM):
+            return cls(box, *ndimage.label(mask[box], _NEIGHBOURS))
+        return cls((slice(0, 0), slice(0, 0)), np.zeros((0, 0), np.int32), 0)
+
+    def areas(self) -> np.ndarray:
+        """The pixels in each shadow."""
+        return _totals(self.labels, self.labels > 0, self.count)
+
+    def totals(self, image: np.ndarray) -> np.ndarray:
+        """The sum over each shadow of an image of the view's size."""
+        return _totals(self.labels, np.ascontiguousarray(image[self.box]), self.count)
+
+    def mask(self, chosen: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """The view's mask with the chosen shadows alone."""
+        mask = np.zeros(shape, bool)
+        mask[self.box] = _looked_up(self.labels, chosen)
+        return mask
+
+    def as_rods(self, view: np.ndarray, pixel_mm: float) -> tuple[np.ndarray, np.ndarray]:
+        """For each, the diameter in mm and the added attenuation per mm of a rod that would cast it.
+
+        Neither depends on the other views, so both hold for metal that moves or lies outside the field.
+        """
+        depth, around = _depths_and_surroundings(
+            self.labels, np.ascontiguousarray(view[self.box]), self.count
+        )
+        diameter = np.maximum(2 * depth - 1.5, 1) * pixel_mm
+        contrast = self.totals(view) / np.maximum(self.areas(), 1) - around
+        return diameter, contrast / (np.pi / 4 * diameter)
+
+
+@kernel
+def _totals(labels: np.ndarray, image: np.ndarray, count: int) -> np.ndarray:
+    totals = np.zeros(count + 1)
+    for row in range(labels.shape[0]):
+        for column in range(labels.shape[1]):
+            if labels[row, column]:
+                totals[labels[row, column]] += image[row, column]
+    return totals
+
+
+@kernel
+def _looked_up(labels: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    mask = np.zeros(labels.shape, np.bool_)
+    for row in range(labels.shape[0]):
+        for column in range(labels.shape[1]):
+            if labels[row, column]:
+                mask[row, column] = chosen[labels[row, column]]
+    return mask
+
+
+@kernel
+def _depths_and_surroundings(
+    labels: np.ndarray, view: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each shadow's greatest chamfer distance from its outside, and the view's mean just outside it."""
+    rows, columns = labels.shape
+    distance = np.zeros((rows + 2, columns + 2), np.float32)
+    # What the detector's edge cuts off goes on beyond it.
+    distance[0] = distance[-1] = distance[:, 0] = distance[:, -1] = rows + columns
+    depth, total, number = np.zeros(count + 1), np.zeros(count + 1), np.zeros(count + 1)
+    for i in range(1, rows + 1):
+        for j in range(1, columns + 1):
+            label = labels[i - 1, j - 1]
+            if label:
+                corner = min(distance[i - 1, j - 1], distance[i - 1, j + 1]) + 1.4
+                distance[i, j] = min(corner, distance[i - 1, j] + 1, distance[i, j - 1] + 1)
+                for y, x in ((i - RIM, j), (i + RIM, j), (i, j - RIM), (i, j + RIM)):
+                    if 0 < y <= rows and 0 < x <= columns and not labels[y - 1, x - 1]:
+                        total[label] += view[y - 1, x - 1]
+                        number[label] += 1
+    for i in range(rows, 0, -1):
+        for j in range(columns, 0, -1):
+            label = labels[i - 1, j - 1]
+            if label:
+                corner = min(distance[i + 1, j - 1], distance[i + 1, j + 1]) + 1.4
+                distance[i, j] = min(distance[i, j], corner, distance[i + 1, j] + 1, distance[i, j + 1] + 1)
+                depth[label] = max(depth[label], distance[i, j])
+    return depth, total / np.maximum(number, 1)

@@ -1,0 +1,59 @@
+"""Masks of the views, brought together in space."""
+
+import numpy as np
+
+from ..geometry import Geometry
+from ..grid import Grid
+from ..methods import Projector
+from ..progress import Progress, renamed, silent
+
+
+class Ballot:
+    """For each voxel of a grid, the share of the views that see it in which it falls on a mask."""
+
+    def __init__(self, geometry: Geometry, grid: Grid, projector: Projector, *, quorum: float) -> None:
+        """Voxels that under `quorum` of the views see get no votes."""
+        self._geometry, self._grid, self._projector = geometry, grid, projector
+        seen = self._back(np.broadcast_to(np.float32(1), (len(geometry), *geometry.shape)), silent)
+        on_axis = float(np.sum((geometry.sdd / geometry.sod) ** 2))
+        self._weights = np.divide(1, seen, out=np.zeros_like(seen), where=seen >= quorum * on_axis)
+
+    def shares(self, masks: np.ndarray, progress: Progress = silent) -> np.ndarray:
+        votes = self._back(masks, renamed(progress, "Comparing the views"))
+        votes *= self._weights
+        return votes
+
+    def _back(self, masks: np.ndarray, progress: Progress) -> np.ndarray:
+        radius = 0.6 * float(self._geometry.sod.min())
+        return self._projector.back(masks, self._geometry, self._grid, progress, radius=radius)
+
+
+def evenly(count: int, most: int) -> slice:
+    """At most `most` of `count` views."""
+    return slice(None, None, -(-count // most))
+
+
+class Cells:
+    """A detector's pixels joined into blocks about `size_mm` wide at the axis, with none left over."""
+
+    def __init__(self, geometry: Geometry, size_mm: float) -> None:
+        pitch = np.array(geometry.pixel[::-1]) * np.mean(geometry.sod / geometry.sdd)
+        self._block = np.maximum(size_mm / pitch + 0.25, 1).astype(int)
+        self._shape = geometry.shape
+        rows, columns = -(-np.array(geometry.shape) // self._block) * self._block
+        self.geometry = geometry.cropped(rows=(0, rows), columns=(0, columns)).binned(*self._block)
+
+    def touched(self, mask: np.ndarray) -> np.ndarray:
+        """The cells that hold any pixel of one view's mask."""
+        for step in self._block:
+            joined = mask[::step].copy()
+            for first in range(1, step):
+                part = mask[first::step]
+                joined[: len(part)] |= part
+            mask = joined.T
+        return mask
+
+    def pixels(self, cells: np.ndarray) -> np.ndarray:
+        """One view's cells at the detector's own size."""
+        wide = cells.repeat(self._block[1], 1)[:, : self._shape[1]]
+        return wide.repeat(self._block[0], 0)[: self._shape[0]]
