@@ -11,6 +11,7 @@ from .summary import summarise
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     outputs = options.add_outputs(parser, "VOLUME", options.VOLUME_FORMATS, corrected=True)
     outputs.add_argument("--save-trace", type=options.path, metavar="FILE", help="the metal in the views")
+    options.add_saved_projections(outputs)
     options.add_scan(parser)
     options.add_grid(parser)
     options.add_correction(parser)
@@ -28,6 +29,7 @@ def run(arguments: argparse.Namespace, progress: Progress) -> None:
         uncorrected=arguments.uncorrected,
         metal=arguments.metal,
         trace=arguments.save_trace,
+        projections=arguments.save_projections,
     )
     job = jobs.Job(
         source=arguments.scan,

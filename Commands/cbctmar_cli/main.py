@@ -15,6 +15,7 @@ from cbctmar.errors import InputError
 from cbctmar.failures import explain
 
 from .interrupts import Interrupts
+from .messages import logging_to_stderr
 from .options import count
 from .progress import STYLES, display
 
@@ -77,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    with Interrupts() as interrupts:
+    with Interrupts() as interrupts, logging_to_stderr(verbose="--verbose" in words):
         try:
             return _run(build_parser(words[0]).parse_args(words), interrupts)
         except (Exception, KeyboardInterrupt) as error:
@@ -91,9 +92,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: argparse.Namespace, interrupts: Interrupts) -> int:
-    logging.basicConfig(format="cbctmar: %(message)s")
-    for package in ("cbctmar", "cbctmar_training", "cbctmar_cli"):
-        logging.getLogger(package).setLevel(logging.DEBUG if arguments.verbose else logging.NOTSET)
     if arguments.threads:
         for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"):
             os.environ[name] = str(arguments.threads)

@@ -8,6 +8,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from cbctmar.io.choices import AXES, DIRECTIONS, VALUES
 from cbctmar.methods import INPAINTERS, PROJECTORS, SEGMENTERS, WINDOWS, Method, MethodOptions
 
 VOLUME_FORMATS = ".nrrd, .nii, .nii.gz, .mha, or a new folder for DICOM"
@@ -78,13 +79,13 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     add("--pixel", type=pitch, metavar="MM", help="detector pixel size; 0.3x0.4 if not square")
     add("--arc", type=number, metavar="DEG", help="the views' count times their step (default: 360)")
     add("--angles", type=path, metavar="FILE", help="a list of each view's angle in degrees")
-    add("--axis", choices=("vertical", "horizontal"), help="how the rotation axis lies in the views")
-    add("--offset", type=number, metavar="PIXELS", help="the axis off the views' centre (default: estimated)")
+    add("--axis", choices=AXES, help="how the rotation axis lies in the views")
+    add("--offset", type=number, metavar="MM", help="the axis off the detector's centre (default: estimated)")
     add("--roll", type=number, metavar="DEG", help="the detector's turn in its plane (default: estimated)")
-    add("--direction", choices=("ccw", "cw"), help="direction of rotation (default: estimated)")
+    add("--direction", choices=DIRECTIONS, help="direction of rotation (default: estimated)")
     add("--flat", type=level_or_path, metavar="FILE", help="air image, folder or level (default: estimated)")
     add("--dark", type=level_or_path, metavar="FILE", help="dark image, folder or level")
-    add("--values", choices=("counts", "transmission", "line-integrals"), help="what the pixels hold")
+    add("--values", choices=VALUES, help="what the pixels hold")
     add("--rings", action=argparse.BooleanOptionalAction, help="remove ring artifacts (default: as needed)")
     add("--kv", type=positive, help="tube voltage, from which water's attenuation follows")
     add("--mu-water", type=positive, metavar="PER_MM", help="water's attenuation (default: estimated)")
@@ -159,6 +160,10 @@ def add_outputs(parser: argparse.ArgumentParser, what: str, formats: str, *, cor
         add("--uncorrected", type=path, metavar="FILE", help="the volume before correction")
         add("--metal", type=path, metavar="FILE", help="the metal as a 0/1 volume")
     return group
+
+
+def add_saved_projections(outputs: Any) -> None:
+    outputs.add_argument("--save-projections", type=path, metavar="FILE", help="the scan as line integrals")
 
 
 def add_cluster(parser: argparse.ArgumentParser) -> None:

@@ -1,10 +1,17 @@
 """What a command says when it has finished."""
 
+from __future__ import annotations
+
 import argparse
-import sys
-from collections.abc import Iterable, Mapping
+import json
+import logging
+import os
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cbctmar.jobs import Finished
 
 
 def say(arguments: argparse.Namespace, line: str) -> None:
@@ -13,7 +20,9 @@ def say(arguments: argparse.Namespace, line: str) -> None:
         print(line)
 
 
-def summarise(arguments: argparse.Namespace, report: Mapping[str, Any], written: Iterable[Path]) -> None:
-    for warning in report["warnings"]:
-        print(f"cbctmar: {warning}", file=sys.stderr)
-    say(arguments, f"Wrote {', '.join(map(str, written))} in {report['seconds']['total']:.1f} s.")
+def summarise(arguments: argparse.Namespace, finished: Finished, written: Iterable[Path]) -> None:
+    for warning in finished.report["warnings"]:
+        logging.getLogger(__name__).warning(warning)
+    if arguments.progress == "json" and finished.dicom:
+        print(json.dumps({"source": os.path.abspath(finished.dicom)}))
+    say(arguments, f"Wrote {', '.join(map(str, written))} in {finished.report['seconds']['total']:.1f} s.")

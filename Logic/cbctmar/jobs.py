@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from .io.stacks import check_stack_output, read_trace, write_stack
 from .io.volumes import check_volume_output, read_volume, write_volume
 from .progress import Progress, silent
 from .result import Result
+from .scan import Scan
 
 Report = dict[str, Any]
 Writers = dict[Path, Callable[[Path], object]]
@@ -37,44 +38,57 @@ class Job:
     notes: Mapping[str, Any] = field(default_factory=dict)
 
 
-def reconstruct(job: Job, progress: Progress = silent) -> Report:
+@dataclass(frozen=True)
+class Finished:
+    """`dicom` is the file whose patient and study the result belongs to. The report never names it."""
+
+    report: Report
+    dicom: str | None
+
+
+def reconstruct(job: Job, progress: Progress = silent) -> Finished:
     run = _Run("reconstruct", job, check_volume_output, input_files(job.source, **job.reading))
-    scan = run.read(read_scan, progress)
     report: Report = {}
+    scan = run.read(read_scan, progress)
     volume = cbctmar.reconstruct(scan, **job.processing, progress=progress, report=report)
-    del scan
-    return run.finish(report, {job.outputs.main: partial(write_volume, volume, progress=progress)})
+    return run.finish(
+        report, {job.outputs.main: partial(write_volume, volume, progress=progress)}, scan.source
+    )
 
 
-def correct(job: Job, progress: Progress = silent) -> Report:
+def correct(job: Job, progress: Progress = silent) -> Finished:
     run = _Run("correct", job, check_volume_output, input_files(job.source, **job.reading))
     trace = read_trace(job.trace) if job.trace else None
-    result = cbctmar.correct(run.read(read_scan, progress), trace=trace, **job.processing, progress=progress)
-    return run.finish(result.report, _writers(result, job.outputs, progress))
+    scan = run.read(read_scan, progress)
+    result = cbctmar.correct(scan, trace=trace, **job.processing, progress=progress)
+    writers = _volumes(result, job.outputs, progress) | _stacks(scan, result.trace, job.outputs)
+    return run.finish(result.report, writers, scan.source)
 
 
-def correct_volume(job: Job, progress: Progress = silent) -> Report:
+def correct_volume(job: Job, progress: Progress = silent) -> Finished:
     run = _Run("correct-volume", job, check_volume_output, [job.source])
-    result = cbctmar.correct_volume(run.read(read_volume, progress), **job.processing, progress=progress)
-    return run.finish(result.report, _writers(result, job.outputs, progress))
+    image = run.read(read_volume, progress)
+    result = cbctmar.correct_volume(image, **job.processing, progress=progress)
+    dicom = image.GetMetaData("cbctmar.source") if image.HasMetaDataKey("cbctmar.source") else None
+    return run.finish(result.report, _volumes(result, job.outputs, progress), dicom)
 
 
-def segment(job: Job, progress: Progress = silent) -> Report:
+def segment(job: Job, progress: Progress = silent) -> Finished:
     run = _Run("segment", job, check_stack_output, input_files(job.source, **job.reading))
     scan = run.read(read_scan, progress)
     trace = cbctmar.segment(scan, **job.processing, progress=progress)
     report = {**scan.report, "views_with_metal": trace.any(axis=(1, 2)).sum()}
-    return run.finish(report, {job.outputs.main: partial(write_stack, trace)})
+    return run.finish(report, _stacks(scan, trace, replace(job.outputs, trace=job.outputs.main)), scan.source)
 
 
-def inpaint(job: Job, progress: Progress = silent) -> Report:
+def inpaint(job: Job, progress: Progress = silent) -> Finished:
     if job.trace is None:
         raise cbctmar.InputError("Inpainting needs a trace to fill.")
     run = _Run("inpaint", job, check_stack_output, input_files(job.source, **job.reading))
     trace = read_trace(job.trace)
     scan = run.read(read_scan, progress)
     filled = cbctmar.inpaint(scan, trace, **job.processing, progress=progress)
-    return run.finish(scan.report, {job.outputs.main: partial(write_stack, filled)})
+    return run.finish(scan.report, {job.outputs.main: partial(write_stack, filled, like=scan)}, scan.source)
 
 
 def convert(
@@ -102,6 +116,7 @@ class _Run:
             (outputs.uncorrected, check_volume_output),
             (outputs.metal, check_volume_output),
             (outputs.trace, check_stack_output),
+            (outputs.projections, check_stack_output),
             (outputs.picture, check_picture_path),
             (outputs.report_file, check_report_path),
         ):
@@ -113,7 +128,7 @@ class _Run:
         self._lap("read")
         return loaded
 
-    def finish(self, findings: Mapping[str, Any], writers: Writers) -> Report:
+    def finish(self, findings: Mapping[str, Any], writers: Writers, dicom: str | None) -> Finished:
         self._lap("process")
         job = self._job
         given = {**job.reading, **job.processing, **({"trace": job.trace} if job.trace else {})}
@@ -126,19 +141,27 @@ class _Run:
             write_report(report, path)
 
         write_together({**writers, job.outputs.report_file: write_last})
-        return report
+        return Finished(report, dicom)
 
     def _lap(self, name: str) -> None:
         now = time.perf_counter()
         self._seconds[name], self._lap_started = round(now - self._lap_started, 3), now
 
 
-def _writers(result: Result, outputs: Outputs, progress: Progress) -> Writers:
-    wanted: list[tuple[Path | None, Callable[[Path], object]]] = [
-        (outputs.main, partial(write_volume, result.volume, progress=progress)),
-        (outputs.uncorrected, partial(write_volume, result.uncorrected, progress=progress)),
-        (outputs.metal, partial(write_volume, result.metal, progress=progress)),
-        (outputs.trace, partial(write_stack, result.trace)),
-        (outputs.picture, lambda path: write_picture(comparison(result), path)),
-    ]
-    return {path: write for path, write in wanted if path is not None}
+def _volumes(result: Result, outputs: Outputs, progress: Progress) -> Writers:
+    volumes = {
+        outputs.main: result.volume,
+        outputs.uncorrected: result.uncorrected,
+        outputs.metal: result.metal,
+    }
+    writers: Writers = {
+        path: partial(write_volume, v, progress=progress) for path, v in volumes.items() if path
+    }
+    if outputs.picture:
+        writers[outputs.picture] = partial(write_picture, comparison(result))
+    return writers
+
+
+def _stacks(scan: Scan, trace: Any, outputs: Outputs) -> Writers:
+    stacks = {outputs.trace: trace, outputs.projections: scan.projections}
+    return {path: partial(write_stack, stack, like=scan) for path, stack in stacks.items() if path}

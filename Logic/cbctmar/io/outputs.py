@@ -19,6 +19,7 @@ class Outputs:
     uncorrected: Path | None = None
     metal: Path | None = None
     trace: Path | None = None
+    projections: Path | None = None
     picture: Path | None = None
     report: Path | None = None
 
@@ -28,7 +29,15 @@ class Outputs:
 
     @property
     def paths(self) -> list[Path]:
-        paths = self.main, self.uncorrected, self.metal, self.trace, self.picture, self.report_file
+        paths = (
+            self.main,
+            self.uncorrected,
+            self.metal,
+            self.trace,
+            self.projections,
+            self.picture,
+            self.report_file,
+        )
         return [path for path in paths if path is not None]
 
 
