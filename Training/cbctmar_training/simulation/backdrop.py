@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from cbctmar.jit import kernel
 
-from .solids import Pose
+from .silhouettes import Pose
 
 ANCHORS = 400
 

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from .backdrop import blurred
-from .solids import log_uniform
+from .silhouettes import log_uniform
 
 
 def random_attenuation(rng: np.random.Generator, path_mm: np.ndarray) -> np.ndarray:

@@ -9,10 +9,10 @@ import numpy as np
 from cbctmar.networks.fast_unet import FAINTEST_PEAK, GREY_PEAK
 from cbctmar.reconstruction.upright import bin_views
 
-from ..simulation import overlay, solids
+from ..simulation import overlay, silhouettes
 from ..simulation.backdrop import Backdrop, blurred
 from ..simulation.sample import TRACE_MM
-from ..simulation.solids import Pose, log_uniform
+from ..simulation.silhouettes import Pose, log_uniform
 
 
 class Crop(NamedTuple):
@@ -103,7 +103,7 @@ class Composer:
         """Plain solids with sharp edges."""
         row, column = rng.uniform(0.15, 0.85, 2) * size
         pose = Pose((size, size), log_uniform(rng, 0.1, 1.5), row, column, rng.uniform(0, 2 * np.pi))
-        return self._measured(rng, solids.random_body(rng, pose), pose, np.ones(pose.shape, bool))
+        return self._measured(rng, silhouettes.random_body(rng, pose), pose, np.ones(pose.shape, bool))
 
     def _radiograph(self, rng: np.random.Generator, size: int) -> tuple[np.ndarray, np.ndarray, Pose]:
         backdrop = self.radiographs[rng.choice(len(self.radiographs), p=self.radiograph_shares)]
@@ -134,7 +134,7 @@ class Composer:
             if self.implants and rng.random() < 0.35:
                 path += self.implants[rng.integers(len(self.implants))].laid_at(rng, at)
             else:
-                path += solids.random_metal(rng, at)
+                path += silhouettes.random_metal(rng, at)
         # A real pixel averages over its area, where an analytic simulator takes one ray.
         return blurred(path, rng.uniform(0.3, 0.45)) if rng.random() < 0.4 else path
 
