@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..geometry import Geometry
-from ..preprocessing.alignment import GOOD_MATCH, Alignment, align, repeats_first_view
+from ..preprocessing.alignment import GOOD_MATCH, Alignment, align, on_markers, repeats_first_view
 from ..preprocessing.axis import lies_horizontally
 from ..progress import Progress
 from .acquisition import Settings
@@ -58,7 +58,7 @@ def _completed(views: np.ndarray, circle: Circle, settings: Settings, report: di
     if settings.axis is None and (found is None or found.mismatch > GOOD_MATCH / 3):
         lying = replace(circle, axis="horizontal")
         other = align(views, lying.geometry, find_roll=find_roll)
-        if other and other.mismatch < min(_NO_MATCH, (found.mismatch if found else 1) / 2):
+        if other and other.mismatch < min(_NO_MATCH, 0.6 * (found.mismatch if found else 1)):
             circle, found, estimated["axis"] = lying, other, "horizontal"
     if found is None:
         if settings.direction is None or settings.offset is None:
@@ -75,10 +75,18 @@ def _completed(views: np.ndarray, circle: Circle, settings: Settings, report: di
             "Opposite views do not match, so the geometry is unconfirmed: check the arc, the axis "
             "and the views' order."
         )
+    body, found = found, on_markers(views, circle.geometry, found)
     if settings.offset is None:
+        if found.offset != body.offset:
+            estimated["offset_without_markers_mm"] = round(body.offset * circle.pitch, 4)
+            report["warnings"].append(
+                "Small dense objects move within the rest, so the axis offset that makes them sharp "
+                "was used; "
+                f"--offset {body.offset * circle.pitch:.3g} makes the rest sharp instead."
+            )
         circle = replace(circle, offset=found.offset * circle.pitch)
         estimated |= {"offset_mm": round(circle.offset, 4), "offset_pixels": round(found.offset, 3)}
-    else:
+    elif abs(body.offset) > _TOLERATED_PIXELS:
         _refuse_offset_in_pixels(circle, found)
         _warn_of_offset(report, found, circle.pitch)
     if find_roll:
@@ -127,7 +135,7 @@ def _refuse_transposed(views: np.ndarray, circle: Circle, settings: Settings) ->
 
 def _refuse_offset_in_pixels(circle: Circle, found: Alignment) -> None:
     pixels = circle.offset / circle.pitch + found.offset
-    if abs(found.offset) > _TOLERATED_PIXELS and abs(pixels - circle.offset) < abs(found.offset) / 5:
+    if abs(found.offset) > 3 * _TOLERATED_PIXELS and abs(pixels - circle.offset) < abs(found.offset) / 5:
         raise InputError(
             f"The offset of {circle.offset:g} seems to be in pixels, as the views put the axis "
             f"{pixels * circle.pitch:.3g} mm off centre: give it in mm, or leave it out."

@@ -1,14 +1,15 @@
 """Finding the axis offset, the roll and the direction of rotation, where the views clearly show them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..geometry import Geometry
 from .axis import lies_horizontally
 from .blocks import thumbnails
+from .markers import marker_sinogram
 from .matching import adjusted, clearly_better, descend
-from .opposite_rays import Band, Lines
+from .opposite_rays import Band, Lines, is_full_turn
 from .symmetry import MeanView
 
 GOOD_MATCH = 0.35
@@ -48,21 +49,47 @@ def align(views: np.ndarray, geometry: Geometry, *, find_roll: bool) -> Alignmen
     band = Band(views, geometry)
     if not len(band.anchors()):
         return None
-    offset, sign, least = _search(band)
-    tall = False
+    bands, (offset, sign, least) = [band], _search(band)
     if least > GOOD_MATCH and geometry.shape[0] >= 28:  # The source's plane may be empty, or elsewhere.
-        other = Band(views, geometry, tall=True)
-        if (found := _search(other))[2] < 0.8 * least:
-            band, (offset, sign, least), tall = other, found, True
+        bands.append(Band(views, geometry, tall=True))
+        if (found := _search(bands[1]))[2] < 0.8 * least:
+            band, (offset, sign, least) = bands[1], found
     if least > _WORST_USABLE_MATCH:
         return Alignment(mismatch=least)
 
     roll = 0.0
     if find_roll and geometry.shape[0] >= 16 and band.full_turn:
         roll = _roll_by_symmetry(MeanView(views, geometry.angles_deg, band.view), band, offset, sign)
-    elif find_roll and geometry.shape[0] >= 16 and not tall:
+    elif find_roll and geometry.shape[0] >= 16 and band is bands[0]:
         roll = _roll_by_opposite_rays(band, offset, sign)
+    if roll and band is not bands[-1]:
+        band = min(bands, key=lambda other: other.lines(offset, roll).mismatch(offset, sign).sum())
+    return _settled(band, offset, roll)
 
+
+def on_markers(views: np.ndarray, geometry: Geometry, found: Alignment) -> Alignment:
+    """`found`, with the offset that small dense objects ask for if they clearly ask for another.
+
+    They do where they lie loose in the object and sag as it turns. No one offset then suits both, and
+    the metal's is taken, because its trace and its shape depend on it.
+    """
+    if found.reverse is None or not is_full_turn(geometry.angles_deg):
+        return found
+    if lies_horizontally(geometry):
+        views, geometry = views.swapaxes(1, 2), geometry.transposed()
+    markers = marker_sinogram(views, adjusted(geometry, found.offset, found.roll))
+    if markers is None:
+        return found
+    band, sign = Band(*markers), -1 if found.reverse else 1
+    lines = band.lines(0.0, 0.0)
+    shift = _refined(band, lines, 0.0, sign)
+    best = lines.mismatch(shift, sign)
+    clear = best.sum() < GOOD_MATCH and clearly_better(best, lines.mismatch(0.0, sign), by=0.5)
+    return replace(found, offset=found.offset + shift) if clear and abs(shift) > 1.5 * band.bins[1] else found
+
+
+def _settled(band: Band, offset: float, roll: float) -> Alignment:
+    """The direction and the exact offset, each only if it clearly beats what was stated."""
     lines = band.lines(offset, roll)
     offsets = {way: _refined(band, lines, offset, way) for way in (1, -1)}
     stated, reverse = (lines.mismatch(offsets[way], way) for way in (1, -1))
