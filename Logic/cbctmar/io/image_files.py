@@ -4,7 +4,6 @@ SimpleITK reads a truncated NIfTI file as if it were whole, and misses short wri
 so the bytes on disk are counted against the header before each read and after each write.
 """
 
-import gzip
 import math
 import zlib
 from pathlib import Path
@@ -20,7 +19,6 @@ PUBLIC_KEYS = ("cbctmar.handedness_known", "cbctmar.method")
 
 _NIFTI_UNSETTLED = "left and right are not settled"
 _DEFLATE_BEST_RATIO = 1032
-_CHUNK = 1 << 24
 _NRRD_TYPES = {"float32": "float", "float64": "double"}
 
 
@@ -54,10 +52,13 @@ def read_header(path: PathLike) -> sitk.ImageFileReader:
 
 def read_image(header: sitk.ImageFileReader) -> sitk.Image:
     """The image behind a header, with only `PUBLIC_KEYS` as its metadata."""
+    path = Path(header.GetFileName())
     try:
         image = header.Execute()
     except RuntimeError as error:
-        raise InputError(f"{Path(header.GetFileName()).name} is truncated or damaged.") from error
+        raise InputError(f"{path.name} is truncated or damaged.") from error
+    if header.GetImageIO() != "NiftiImageIO" and not _is_intact(image, storage_of(path)):
+        raise InputError(f"{path.name} is damaged: its checksum is wrong.")
     if image.HasMetaDataKey("descrip") and _NIFTI_UNSETTLED in image.GetMetaData("descrip"):
         image.SetMetaData("cbctmar.handedness_known", "false")
     _replace_metadata(image, _public_metadata(image))
@@ -155,18 +156,19 @@ def _is_whole(header: sitk.ImageFileReader, storage: Storage) -> bool:
         return present >= math.prod(header.GetSize())
     if present < storage.length or present * _DEFLATE_BEST_RATIO < needed:
         return False
-    return storage.encoding != "gzip" or _gzip_holds(storage.file, storage.start, needed)
+    # A whole gzip stream ends with its own length, so only an odd or broken one has to be unpacked.
+    if storage.encoding == "zlib" or int.from_bytes(storage.trailer()[4:], "little") == needed % 2**32:
+        return True
+    return storage.unpacked_length() >= needed
 
 
-def _gzip_holds(path: Path, start: int, needed: int) -> bool:
-    with path.open("rb") as file:
-        # A whole stream ends with its own length, so only an odd or broken one has to be unpacked.
-        file.seek(-4, 2)
-        if int.from_bytes(file.read(), "little") == needed % 2**32:
-            return True
-        file.seek(start)
-        try:
-            with gzip.open(file) as stream:
-                return sum(map(len, iter(lambda: stream.read(_CHUNK), b""))) >= needed
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            return False
+def _is_intact(image: sitk.Image, storage: Storage) -> bool:
+    """Whether a compressed file's checksum holds. ITK checks that for NIfTI only."""
+    if storage.file is None or storage.encoding not in ("gzip", "zlib"):
+        return True
+    voxels, trailer = sitk.GetArrayViewFromImage(image).data, storage.trailer()
+    if storage.encoding == "gzip":
+        same = zlib.crc32(voxels) == int.from_bytes(trailer[:4], "little")
+    else:
+        same = zlib.adler32(voxels) == int.from_bytes(trailer[4:], "big")
+    return same or storage.unpacked_length() >= voxels.nbytes

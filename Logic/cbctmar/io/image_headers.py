@@ -1,6 +1,8 @@
 """Where an NRRD, MetaImage or NIfTI file keeps its voxels, which SimpleITK does not tell."""
 
 import os
+import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +16,7 @@ IMAGE_FORMATS = {
 }
 
 _LONGEST_HEADER = 1 << 24
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _NRRD_ENCODINGS = {"raw": "raw", "gz": "gzip", "gzip": "gzip"}
 
 
@@ -28,6 +31,28 @@ class Storage:
     start: int
     encoding: str
     length: int = 0
+
+    def trailer(self) -> bytes:
+        """The last eight bytes, where a compressed stream keeps its checksum."""
+        assert self.file is not None
+        with self.file.open("rb") as file:
+            file.seek(-8, os.SEEK_END)
+            return file.read()
+
+    def unpacked_length(self) -> int:
+        """The bytes in the compressed streams that are whole and whose checksums hold."""
+        assert self.file is not None
+        verified = pending = 0
+        stream = zlib.decompressobj(_GZIP_OR_ZLIB)
+        with self.file.open("rb") as file, suppress(zlib.error):
+            file.seek(self.start)
+            while chunk := file.read(1 << 16):
+                while chunk:
+                    pending += len(stream.decompress(chunk))
+                    chunk = stream.unused_data
+                    if stream.eof:
+                        verified, stream = pending, zlib.decompressobj(_GZIP_OR_ZLIB)
+        return verified
 
 
 def image_suffix(path: str | os.PathLike[str]) -> str | None:

@@ -1,6 +1,7 @@
 """One DICOM file's tags and pixels, read so that no tag's value reaches a message or a log."""
 
 import logging
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -51,7 +52,9 @@ def read_tags(path: Path) -> Dataset | None:
     """An image's tags without its pixels. None for other files, and for DICOM objects that are not images."""
     with reading(path):
         if not is_dicom(path):
-            if path.suffix.lower() in (".dcm", ".ima"):
+            # An interrupted copy leaves a stub, which may have no extension either.
+            numbered = re.fullmatch(r"[^.]*\d[\d.]*", path.name)
+            if path.suffix.lower() in (".dcm", ".ima") or (numbered and path.stat().st_size < 132):
                 raise _damaged(path)
             return None
         tags = pydicom.dcmread(path, defer_size=1024, force=True)
@@ -59,7 +62,7 @@ def read_tags(path: Path) -> Dataset | None:
             tags.file_meta.setdefault("TransferSyntaxUID", uid.ImplicitVRLittleEndian)
             return tags
         kind = tags.file_meta.get("MediaStorageSOPClassUID") or tags.SOPClassUID
-        if "Image Storage" in kind.name or "SpacingBetweenSlices" in tags or not len(tags):
+        if "Image Storage" in kind.name or not len(tags):
             raise _damaged(path)
         return None
 

@@ -11,7 +11,7 @@ from pydicom.valuerep import validate_value
 from ... import __version__
 from ...errors import InputError
 from ..atomic import PathLike
-from .files import read_tags, reading
+from .files import frame_count, path_of, read_tags, reading
 from .series import files_under, is_projection
 
 RESEARCH = "Made by CBCTMetalMAR: research software, not a medical device."
@@ -119,6 +119,10 @@ def _join(tags: Dataset, source: Dataset) -> None:
             tags[keyword] = source[keyword]
     if tags.PatientSex not in ("M", "F", "O"):
         tags.PatientSex = None
+    if tags.get("LossyImageCompression") == "01":
+        ratio = frame_count(source) * source.Rows * source.Columns * 2 / path_of(source).stat().st_size
+        tags.setdefault("LossyImageCompressionRatio", f"{max(ratio, 1):.3g}")
+        tags.setdefault("LossyImageCompressionMethod", "UNKNOWN")
     number = source.get("SeriesNumber")
     tags.SeriesNumber = abs(number if isinstance(number, int) else 0) % 10**9 + 1000
     if source.get("SeriesInstanceUID"):

@@ -84,6 +84,7 @@ def open_run(path: Path, files: list[Path]) -> Acquisition | None:
         # On an unknown scale the voltage says nothing of water, and the tissue's own peak has to.
         settings=replace(settings, values="line-integrals") if logarithmic else replace(settings, kv=kv),
         refine=True,
+        needs_angles=True,
         handedness_known=settings.geometry is not None,
         source=str(files[0].resolve()),
         warnings=warnings,
@@ -129,7 +130,7 @@ def _stated_geometry(run: list[Dataset], shape: tuple[int, int]) -> tuple[Settin
             pixel=pixel,
             angles=None if primary is None else primary + 180,
         )
-        return parts, () if primary is not None else ("The run states no rotation: give --arc or --angles.",)
+        return parts, ()
 
     # The angles are the detector's: at zero it faces the chest, and the image is seen from there.
     ahead = as_displayed(Geometry.circle(sod=sod[0], sdd=sdd[0], pixel=pixel, shape=shape, angles_deg=180))

@@ -15,7 +15,7 @@ from .series import Series, repeats
 
 logger = logging.getLogger(__name__)
 
-_AIR_HU = -1000
+_AIR_HU, _BRIGHT_HU = -1000, 1000
 _TOLERANCE = 0.1  # Of a slice's spacing: positions are written with few digits.
 
 
@@ -114,8 +114,7 @@ def _blank_bright_padding(values: np.ndarray, stored: np.ndarray, padding: int, 
     """Padding at the top of the range would pass for metal. Any other is kept as it is."""
     # Writers mix up the tag's signed and unsigned forms, so its bits are read as the pixels' are.
     low, high = np.sort(np.array([padding, padding if limit is None else limit]).astype(stored.dtype))
-    if high >= stored.max():
-        values[(stored >= low) & (values > -_AIR_HU)] = _AIR_HU
+    values[(stored >= low) & (stored <= high) & (values > _BRIGHT_HU)] = _AIR_HU
 
 
 def _evenly_spaced(voxels: np.ndarray, heights: np.ndarray, count: int) -> np.ndarray:

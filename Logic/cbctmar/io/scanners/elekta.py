@@ -40,10 +40,7 @@ def open_scan(path: Path) -> Acquisition | None:
     views = views_of(files, (len(files), *shape), frames, pixel)
     if not descriptions:
         settings = Settings(sod=_SOD_MM, sdd=_SDD_MM, pixel=pixel, values="counts")
-        warning = (
-            "There is no _Frames.xml with the views' angles and panel offsets: give --geometry or --angles."
-        )
-        return Acquisition(format="Elekta", views=views, settings=settings, warnings=(warning,))
+        return Acquisition(format="Elekta", views=views, settings=settings, needs_angles=True)
 
     description = descriptions[0]
     poses = [xml_fields(description, frame) for frame in xml_elements(description, "Frame")]

@@ -9,6 +9,8 @@ from xml.etree import ElementTree
 from ...errors import InputError
 from ..text import is_number, parse_number, read_text
 
+_LARGEST = 1e9
+
 
 class Fields:
     """Values by name, whatever the name's case and spacing. Messages name the file and the field."""
@@ -35,8 +37,10 @@ class Fields:
             return default
         values = [re.split("[;#]", value)[0].strip(' "') for value in self._values[_plain(name)]]
         for value in values:
-            if not is_number(value):
-                raise InputError(f"{self.path.name} has '{value[:40]}' for '{name}', which must be a number.")
+            if not is_number(value) or abs(parse_number(value)) > _LARGEST:
+                raise InputError(
+                    f"{self.path.name} has '{value[:40]}' for '{name}', which is not a usable number."
+                )
         if len(set(map(parse_number, values))) > 1:
             raise InputError(f"{self.path.name} states '{name}' more than once, with different values.")
         return parse_number(values[0])

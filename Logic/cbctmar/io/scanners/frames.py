@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError
-from ...limits import check_memory, check_scan_size
+from ...limits import check_scan_size
 from ...progress import Progress
 from ..acquisition import Views
+from ..stack_files import READING, allocate
 
 
 def views_of(
@@ -21,11 +22,10 @@ def views_of(
     check_scan_size(shape)
 
     def load(progress: Progress) -> np.ndarray:
-        check_memory(4.0 * np.prod(shape, dtype=np.float64), "use a machine with more")
-        views = np.empty(shape, np.float32)
+        views = allocate(shape, np.float32)
         for index, frame in enumerate(frames()):
             views[index] = frame
-            progress("Reading views", (index + 1) / len(views))
+            progress(READING, (index + 1) / len(views))
         return views
 
     origin = pixel and (-(shape[2] - 1) / 2 * pixel[0], -(shape[1] - 1) / 2 * pixel[1])

@@ -49,7 +49,9 @@ def open_scan(path: Path) -> Acquisition | None:
     warnings = (
         () if blanks else ("No air scan was found: if the scan used a bow-tie filter, give one with --flat.",)
     )
-    return Acquisition(format="Varian", views=views, settings=settings, refine=True, warnings=warnings)
+    return Acquisition(
+        format="Varian", views=views, settings=settings, refine=True, needs_angles=True, warnings=warnings
+    )
 
 
 def _view_files(folder: Path) -> list[Path]:
