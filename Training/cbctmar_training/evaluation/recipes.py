@@ -5,12 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+
 from cbctmar.geometry import Geometry
+from cbctmar.progress import Progress
 
 from ..simulation.implants import Implant
 from ..simulation.phantom import Phantom
+from ..simulation.sample import Sample
 from ..simulation.scanner import Scanner
 from ..simulation.scenes import random_phantom
+from ..simulation.showcase import lesion_phantom
+from ..simulation.simulator import simulate
 
 # For each part of the body: the CT file under the data folder, and the level in it from 0 to 1.
 SUBJECTS = {
@@ -35,12 +40,12 @@ class Protocol:
 
     kv: float = 90
     copper_mm: float = 0.3
-    photons: float = 80_000
+    photons: float = 70_000
     scatter: float = 0.5
     pixel: float = 0.42
     voxel: float = 0.5
-    shape: tuple[int, int] = (208, 384)
-    views: int = 200
+    shape: tuple[int, int] = (192, 384)
+    views: int = 240
     arc_deg: float = 360
     sod: float = 392
     sdd: float = 580
@@ -68,6 +73,10 @@ class Protocol:
         )
 
 
+_USUAL = Protocol()
+_FINE = Protocol(photons=40_000, pixel=0.3, voxel=0.3, shape=(128, 320))
+
+
 @dataclass(frozen=True)
 class Recipe:
     """One scan. `body` is a part in `SUBJECTS` or "jaws". `width_mm` is the room that the anatomy has."""
@@ -80,7 +89,18 @@ class Recipe:
     table: bool = False
     cortex_hu: float | None = None
 
-    def phantom(self, subjects: dict[str, tuple[str, float]], data: Path, seed: int) -> Phantom:
+    @property
+    def voxel(self) -> float:
+        return self.protocol.voxel
+
+    def simulated(self, set_name: str, case: str, data: Path, progress: Progress) -> tuple[Sample, Phantom]:
+        seed = zlib.crc32(f"{set_name}/{case}".encode())
+        phantom = self._phantom(SUBJECTS[set_name], data, seed)
+        return simulate(
+            phantom, self.protocol.scanner(), seed=seed, backend="cpu", progress=progress
+        ), phantom
+
+    def _phantom(self, subjects: dict[str, tuple[str, float]], data: Path, seed: int) -> Phantom:
         """The phantom, long enough that every ray leaves it through the skin."""
         file, level = subjects.get(self.body, (None, None))
         protocol = self.protocol
@@ -99,9 +119,26 @@ class Recipe:
         )
 
 
-def seed_of(set_name: str, case: str) -> int:
-    """A case's seed. It depends on the two names alone."""
-    return zlib.crc32(f"{set_name}/{case}".encode())
+@dataclass(frozen=True)
+class LesionRecipe:
+    """A screw in bone, with or without both lesions. The two scans of a pair have the same noise."""
+
+    material: str
+    lesions: bool
+    protocol: Protocol = _FINE
+
+    @property
+    def voxel(self) -> float:
+        return self.protocol.voxel
+
+    def simulated(self, set_name: str, case: str, data: Path, progress: Progress) -> tuple[Sample, Phantom]:
+        seed = zlib.crc32(f"{set_name}/{self.material}".encode())
+        phantom = lesion_phantom(
+            fracture=self.lesions, lucency=self.lesions, material=self.material, seed=seed
+        )
+        return simulate(
+            phantom, self.protocol.scanner(), seed=seed, backend="cpu", progress=progress
+        ), phantom
 
 
 def _central(kind: str, material: str, size: float = 1.0, z: float = 0.0) -> Implant:
@@ -131,7 +168,7 @@ RECIPES = {
     "coarse-voxels": Recipe(
         "knee",
         (_central("k-wire", "steel"), _central("cerclage", "steel", z=20)),
-        Protocol(pixel=0.5, voxel=0.6, shape=(176, 352)),
+        Protocol(pixel=0.6, voxel=0.6, shape=(160, 304)),
         width_mm=170,
     ),
     "thin-titanium": Recipe(
@@ -163,9 +200,7 @@ RECIPES = {
     "half-fan": Recipe(
         "thigh",
         (_central("plate", "titanium"),),
-        Protocol(
-            kv=125, voxel=0.6, shape=(192, 320), views=240, sod=1000, sdd=1500, offset=0.32, roll_deg=0.4
-        ),
+        Protocol(kv=125, voxel=0.6, shape=(192, 320), sod=1000, sdd=1500, offset=0.32, roll_deg=0.4),
         width_mm=200,
         table=True,
     ),
@@ -179,3 +214,9 @@ RECIPES = {
     ),
 }
 """Both sets follow these recipes, each with its own subjects and seeds."""
+
+LESION_RECIPES = {
+    f"{state}-{material}": LesionRecipe(material, lesions=state == "lesions")
+    for material in ("steel", "titanium")
+    for state in ("lesions", "intact")
+}

@@ -1,6 +1,7 @@
 """Phantoms laid out by hand: the demo's leg, and a bone with a fracture and a lucency beside a screw."""
 
 import numpy as np
+
 from cbctmar.grid import Grid
 
 from .anatomy.canvas import stencil
@@ -13,14 +14,8 @@ from .phantom import MetalPart, Phantom
 from .solids import Solid, cylinder, ellipsoid, frame_along, rod, union
 
 SCREW_RADIUS_MM = 2.25
-_SCREW_FRAME = frame_along((np.cos(0.3), 0, np.sin(0.3)), (0, 1, 0))
-
-
-def about_screw(solid: Solid) -> Solid:
-    """From the frame of `lesion_phantom`'s screw, with z along it and x level beside it, to LPS."""
-    return solid.placed(0, _SCREW_FRAME)
-
-
+SCREW_FRAME = frame_along((np.cos(0.3), 0, np.sin(0.3)), (0, 1, 0))
+"""The screw of `lesion_phantom` runs along this frame's z, and the lesions' places are given in it."""
 FRACTURE_AT_MM, FRACTURE_WIDTH_MM = 6.0, 1.0
 LUCENCY_AT_MM, LUCENCY_WIDTH_MM = (SCREW_RADIUS_MM + 2.0, 0.0, -5.0), 3.0
 
@@ -66,10 +61,10 @@ def lesion_phantom(
     gap = cylinder(30, FRACTURE_AT_MM - FRACTURE_WIDTH_MM / 2, FRACTURE_AT_MM + FRACTURE_WIDTH_MM / 2)
     for wanted, lesion in ((fracture, gap), (lucency, ellipsoid(LUCENCY_AT_MM, LUCENCY_WIDTH_MM / 2))):
         if wanted:
-            hollow = stencil(hu, grid, about_screw(lesion), detail=voxel)
+            hollow = stencil(hu, grid, lesion.placed(0, SCREW_FRAME), detail=voxel)
             hollow.fill(np.minimum(hollow.window, 30))
     screw = bone_screw(diameter=2 * SCREW_RADIUS_MM, length=44).placed((0, 0, -23))
-    return Phantom(hu, grid, _parts("screw", material, about_screw(screw)))
+    return Phantom(hu, grid, _parts("screw", material, screw.placed(0, SCREW_FRAME)))
 
 
 def _parts(kind: str, material: str, solid: Solid) -> tuple[MetalPart, ...]:

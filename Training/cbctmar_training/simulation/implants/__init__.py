@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cbctmar.errors import InputError
 from numpy.random import Generator
+
+from cbctmar.errors import InputError
 
 from ..anatomy.teeth import Tooth
 from ..phantom import METALS, MetalPart

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-from cbctmar.grid import Grid
 from numpy.typing import ArrayLike
 from scipy import ndimage
+
+from cbctmar.grid import Grid
 
 from ..solids import frame_along
 
@@ -58,8 +59,11 @@ class Skeleton:
     def __init__(self, hu: np.ndarray, grid: Grid) -> None:
         step = max(round(1.5 / grid.spacing[0]), 1)
         self._origin, self._voxel = grid.origin, np.multiply(grid.spacing, step)
-        coarse = ndimage.uniform_filter(hu[::step, ::step, ::step], (1, 3, 3))
-        filled = _enclosed(coarse > _BONE_HU, round(45 / self._voxel[0])) & (coarse > -400)
+        coarse = hu[::step, ::step, ::step]
+        # Capping the values before smoothing keeps dense cortex from spreading into the flesh.
+        cancellous = ndimage.uniform_filter(np.minimum(coarse, 2 * _BONE_HU), (1, 3, 3)) > _BONE_HU
+        bone = cancellous | (coarse > 2 * _BONE_HU)
+        filled = _enclosed(bone, round(45 / self._voxel[0])) & (coarse > -400)
         self._bone = ndimage.uniform_filter(filled.astype(np.float32), 3)
         self._body = (coarse > -500).astype(np.float32)
         # Without any bone, implants go into whatever tissue there is.

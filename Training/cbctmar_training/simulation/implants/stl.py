@@ -4,9 +4,10 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
+
 from cbctmar.errors import InputError
 from cbctmar.grid import Grid
-from scipy import ndimage
 
 from ..solids import Solid
 

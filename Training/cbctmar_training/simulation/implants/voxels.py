@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+
 from cbctmar.grid import Grid
 
 from ..solids import Solid

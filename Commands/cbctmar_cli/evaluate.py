@@ -1,0 +1,107 @@
+"""`cbctmar evaluate`: score methods on a fixed set, as a table and a contact sheet."""
+
+import argparse
+from pathlib import Path
+
+from cbctmar.errors import InputError
+from cbctmar.methods import INPAINTERS, SEGMENTERS, MethodOptions
+from cbctmar.progress import Progress
+
+from . import options
+from .summary import say
+
+_TASKS = {
+    "segment": "the trace that is found",
+    "inpaint": "the values filled into the true trace",
+    "correct": "the corrected volume",
+    "volume": "correct-volume on the clipped, uncorrected volume",
+    "lesions": "the contrast of a fracture and a lucency beside a screw",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what to score").add_argument
+    tasks = " ".join(f"{name}: {scored}." for name, scored in _TASKS.items())
+    add("--task", choices=_TASKS, default="correct", help=f"(default: correct) {tasks}")
+    add("--set", choices=("test", "validation", "cylinder"), default="test", help="(default: test)")
+    add("--cases", nargs="+", metavar="NAME", help="names of cases, metal, or clean (default: all)")
+    add(
+        "--data",
+        type=options.path,
+        default=Path("../shared/data"),
+        metavar="DIR",
+        help="(default: %(default)s)",
+    )
+    add(
+        "--cache",
+        type=options.path,
+        default=Path("runs"),
+        metavar="DIR",
+        help="where built scans are kept (default: runs)",
+    )
+
+    add = parser.add_argument_group("methods", "Each segmenter is paired with each inpainter.").add_argument
+    for flag, names in (("--segmenter", [*SEGMENTERS, "truth"]), ("--inpainter", list(INPAINTERS))):
+        add(
+            flag,
+            nargs="+",
+            action="extend",
+            choices=names,
+            metavar="NAME",
+            help=f"{', '.join(names)} (default: auto)",
+        )
+        add(f"{flag}-weights", type=options.path, metavar="FILE", help="your own .safetensors")
+    add(
+        "--enlarge",
+        type=options.number,
+        metavar="TIMES",
+        help="look for metal in 1 to 3 times the field of view",
+    )
+    add("--margin", type=options.whole, metavar="PIXELS", help="safety margin round the trace")
+    add("--frequency-split", action=argparse.BooleanOptionalAction, help="as for correct")
+    options.add_backend(parser)
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=options.path,
+        metavar="DIR",
+        help="a folder for SET-TASK.md, .csv and .png (default: evaluation, in the cache)",
+    )
+
+
+def run(arguments: argparse.Namespace, progress: Progress) -> None:
+    from cbctmar.io.atomic import atomic_path
+    from cbctmar.io.picture import write_picture
+    from cbctmar_training.evaluation.sets import load_cases
+    from cbctmar_training.evaluation.sheet import Sheet
+    from cbctmar_training.evaluation.tables import as_csv, markdown
+    from cbctmar_training.evaluation.tasks import evaluate
+
+    folder = arguments.output or arguments.cache / "evaluation"
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"The output {folder} is a file; give a folder.")
+    names = arguments.cases or {"inpaint": ["metal"], "lesions": ["lesions"]}.get(arguments.task)
+    tuning = ("backend", "enlarge", "segmenter_weights", "inpainter_weights")
+    sheet = Sheet()
+    rows = evaluate(
+        load_cases(arguments.set, names, data=arguments.data, cache=arguments.cache, progress=progress),
+        task=arguments.task,
+        segmenters=arguments.segmenter or ["auto"],
+        inpainters=arguments.inpainter or ["auto"],
+        options=MethodOptions(
+            **{name: value for name in tuning if (value := getattr(arguments, name)) is not None}
+        ),
+        margin=arguments.margin,
+        frequency_split=arguments.frequency_split,
+        sheet=sheet,
+    )
+    if not rows:
+        raise InputError(f"The task '{arguments.task}' has nothing to score in those cases.")
+    table = markdown(rows)
+    say(arguments, table)
+    stem = folder / f"{arguments.set}-{arguments.task}"
+    for suffix, text in ((".md", table), (".csv", as_csv(rows))):
+        with atomic_path(stem.with_suffix(suffix)) as temporary:
+            temporary.write_text(text, encoding="utf-8")
+    write_picture(sheet.picture(), stem.with_suffix(".png"))
+    say(arguments, f"Wrote {stem}.md, .csv and .png.")
