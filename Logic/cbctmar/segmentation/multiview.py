@@ -15,7 +15,7 @@ from ..reconstruction.field_of_view import Coverage, default_grid
 from ..scan import Scan
 from .cmar import project_mask
 from .margin import with_margin
-from .recovery import UNMISTAKABLE, recover
+from .recovery import UNMISTAKABLE, recover, trusted
 from .shadows import Shadows
 from .unet import Unet
 from .votes import Ballot, Cells, evenly
@@ -92,10 +92,10 @@ class _Check:
         def weigh_view(view: int) -> None:
             shadows = Shadows.of(trace[view])
             if shadows.count:
-                diameter, mu = shadows.as_rods(self.scan.projections[view], pixel_mm)
+                diameter, mu = shadows.as_rods(self.scan.projections[view], trace[view], pixel_mm)
                 # Blur hides much of a thin wire's density, and no bone is both so thin and so dense.
                 excess = mu / self.water / np.interp(diameter, (1.5, 4), (1.5, 2.8))
-                counts = (shadows.areas() >= FEWEST_PIXELS) & ~_blades(shadows, trace[view].shape)
+                counts = (shadows.areas >= FEWEST_PIXELS) & ~_blades(shadows, trace[view].shape)
                 self.excess[view] = excess = excess * counts
                 self.marked[view] = self.cells.touched(trace[view])
                 self.dense[view] = self.cells.touched(shadows.mask(excess >= 1, trace[view].shape))
@@ -124,7 +124,7 @@ class _Check:
         def prune_view(view: int) -> None:
             shadows = Shadows.of(trace[view])
             if shadows.count:
-                on_metal = shadows.totals(self.cells.pixels(expected[view])) > 0.1 * shadows.areas()
+                on_metal = shadows.totals(self.cells.pixels(expected[view])) > 0.1 * shadows.areas
                 trace[view] = shadows.mask(on_metal | (self.excess[view] >= least[view]), trace[view].shape)
 
         run_threaded(prune_view, range(len(trace)), STEP, progress)
@@ -136,11 +136,10 @@ class _Check:
         return ndimage.binary_opening(views[order], np.ones(length, bool))[np.argsort(order)]
 
     def _attenuation(self, views: slice) -> np.ndarray:
-        """Per mm on the grid, and 0 in the rim of the field, which truncation and collimators brighten."""
-        x, y, z = self.grid.axes()
-        inner, (bottom, top) = np.hypot(x, y) <= 0.88 * self.coverage.radius, self.coverage.heights()
+        """Per mm on the grid, and 0 where it cannot be trusted."""
+        inner = trusted(self.geometry, self.grid)
         mu = np.zeros(self.grid.shape, np.float32)
-        if box := bounding_box(inner & (z >= bottom) & (z <= top)):
+        if box := bounding_box(inner):
             grid = self.grid.cropped(box)
             mu[box] = fdk(self.scan.projections[views], self.geometry[views], grid, self.projector)
         return mu * inner

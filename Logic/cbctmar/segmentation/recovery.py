@@ -4,6 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..boxes import bounding_box
+from ..geometry import Geometry
 from ..grid import Grid
 from ..methods import Projector
 from ..progress import Progress, renamed, tracked
@@ -11,6 +12,7 @@ from ..reconstruction.fdk import fdk
 from ..reconstruction.field_of_view import Coverage
 from ..scan import Scan
 from .margin import with_margin
+from .shadows import Shadows
 from .votes import Ballot, Cells, evenly
 
 MOST_VOXELS = 6e6
@@ -23,6 +25,8 @@ UNMISTAKABLE = 10.0
 AGREED_SHARE = 0.55
 SLACK_MM = 1.2
 """A model that oversteps the trace by no more than this is blurred or moved, and nothing was missed."""
+FAINTEST = 2.0
+"""Times water's attenuation. A view must show this much where the model puts metal, or the metal has moved."""
 VIEWS_AT_ONCE = 50
 
 
@@ -37,16 +41,11 @@ def recover(
 ) -> None:
     """Add to `trace` the missing shadows of the metal within `near`, a mask on the grid `coarse`."""
     geometry = scan.require_geometry()
-    x, y, z = coarse.axes()
-    coverage = Coverage.of(geometry)
-    bottom, top = coverage.heights()
-    near = near & (np.hypot(x, y) < 0.97 * coverage.radius) & (z > bottom) & (z < top)
-    if not (box := bounding_box(near, 1)):
+    if not (box := bounding_box(near & trusted(geometry, coarse), 1)):
         return
     low, high = coarse.cropped(box).bounds
     voxel = max(FINEST_VOXEL_MM, geometry.pixel_at_axis, float(np.prod(high - low) / MOST_VOXELS) ** (1 / 3))
-    grid = Grid.covering(low, high, voxel=voxel)
-    cells = Cells(geometry, voxel)
+    grid, cells = Grid.covering(low, high, voxel=voxel), Cells(geometry, voxel)
     marked = np.stack([cells.touched(view) for view in trace])
 
     views = evenly(len(geometry), MOST_VIEWS)
@@ -54,25 +53,29 @@ def recover(
         scan.projections[views], geometry[views], grid, projector, progress=renamed(progress, "", 0, 0.4)
     )
     # Dense metal blooms, so its edge is put at a share of the peak nearby.
-    model = mu > np.maximum(METAL * water, 0.4 * ndimage.maximum_filter(mu, 5))
-    x, y, _ = grid.axes()
-    model &= np.hypot(x, y) < 0.95 * coverage.radius
-    if not (box := bounding_box(model)):
+    bright = (mu > np.maximum(METAL * water, 0.4 * ndimage.maximum_filter(mu, 5))) & trusted(geometry, grid)
+    if not (box := bounding_box(bright)):
         return
     grid = grid.cropped(box)
     votes = Ballot(cells.geometry[views], grid, projector, quorum=0.4).shares(marked[views])
-    model = (model[box] & ((votes >= AGREED_SHARE) | (mu[box] > UNMISTAKABLE * water))).astype(np.float32)
+    model = (bright[box] & ((votes >= AGREED_SHARE) | (mu[box] > UNMISTAKABLE * water))).astype(np.float32)
 
     slack = max(round(SLACK_MM / cells.geometry.pixel_at_axis), 2)
-
-    def mend(first: int) -> None:
-        batch = slice(first, first + VIEWS_AT_ONCE)
-        expected = projector.forward(model, grid, cells.geometry[batch]) > 0.5 * voxel
-        missed = expected & ~with_margin(marked[batch], slack)
-        if missed.any():
-            missed = with_margin(missed, slack + 1) & expected
-            for view in np.flatnonzero(missed.any(axis=(1, 2))):
-                trace[first + view] |= cells.pixels(missed[view])
-
     for first in tracked(range(0, len(geometry), VIEWS_AT_ONCE), "", renamed(progress, "", 0.5, 1)):
-        mend(first)
+        batch = slice(first, first + VIEWS_AT_ONCE)
+        paths = projector.forward(model, grid, cells.geometry[batch])
+        expected = paths > 0.5 * voxel
+        missed = with_margin(expected & ~with_margin(marked[batch], slack), slack + 1) & expected
+        for view in np.flatnonzero(missed.any(axis=(1, 2))):
+            mask = trace[first + view]
+            shadows = Shadows.of(cells.pixels(missed[view]) & ~mask)
+            contrast = shadows.contrasts(scan.projections[first + view], cells.pixels(expected[view]) | mask)
+            path = shadows.totals(cells.pixels(paths[view])) / np.maximum(shadows.areas, 1)
+            mask |= shadows.mask(contrast > FAINTEST * water * np.minimum(path, 8), mask.shape)
+
+
+def trusted(geometry: Geometry, grid: Grid) -> np.ndarray:
+    """The field of view without its rim, which truncation and collimators brighten."""
+    coverage = Coverage.of(geometry)
+    (x, y, z), (bottom, top) = grid.axes(), coverage.heights()
+    return (np.hypot(x, y) <= 0.88 * coverage.radius) & (z >= bottom) & (z <= top)

@@ -1,6 +1,7 @@
 """The separate shadows in one view's mask, and how dense a thing each of them implies."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
@@ -27,6 +28,7 @@ class Shadows:
             return cls(box, *ndimage.label(mask[box], _NEIGHBOURS))
         return cls((slice(0, 0), slice(0, 0)), np.zeros((0, 0), np.int32), 0)
 
+    @cached_property
     def areas(self) -> np.ndarray:
         """The pixels in each shadow."""
         return _totals(self.labels, self.labels > 0, self.count)
@@ -41,17 +43,22 @@ class Shadows:
         mask[self.box] = _looked_up(self.labels, chosen)
         return mask
 
-    def as_rods(self, view: np.ndarray, pixel_mm: float) -> tuple[np.ndarray, np.ndarray]:
+    def contrasts(self, view: np.ndarray, metal: np.ndarray) -> np.ndarray:
+        """How far each stands above its surroundings, leaving out those of them that are `metal`."""
+        view, metal = (np.ascontiguousarray(image[self.box]) for image in (view, metal))
+        inside = _totals(self.labels, view, self.count) / np.maximum(self.areas, 1)
+        total, number = _surroundings(self.labels, view, metal, self.count)
+        # The highest of its long sides counts, so that a mere step in the anatomy has no contrast.
+        sides = total / np.maximum(number, 1)
+        return inside - sides.max(axis=0, where=number >= 0.5 * number.max(axis=0), initial=-np.inf)
+
+    def as_rods(self, view: np.ndarray, mask: np.ndarray, pixel_mm: float) -> tuple[np.ndarray, np.ndarray]:
         """For each, the diameter in mm and the added attenuation per mm of a rod that would cast it.
 
         Neither depends on the other views, so both hold for metal that moves or lies outside the field.
         """
-        depth, around = _depths_and_surroundings(
-            self.labels, np.ascontiguousarray(view[self.box]), self.count
-        )
-        diameter = np.maximum(2 * depth - 1.5, 1) * pixel_mm
-        contrast = self.totals(view) / np.maximum(self.areas(), 1) - around
-        return diameter, contrast / (np.pi / 4 * diameter)
+        diameter = np.maximum(2 * _depths(self.labels, self.count) - 1.5, 1) * pixel_mm
+        return diameter, self.contrasts(view, mask) / (np.pi / 4 * diameter)
 
 
 @kernel
@@ -75,30 +82,40 @@ def _looked_up(labels: np.ndarray, chosen: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _depths_and_surroundings(
-    labels: np.ndarray, view: np.ndarray, count: int
+def _surroundings(
+    labels: np.ndarray, view: np.ndarray, metal: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each shadow's greatest chamfer distance from its outside, and the view's mean just outside it."""
+    """The sum and the number of the pixels above, below, left and right of each shadow."""
+    rows, columns = labels.shape
+    total, number = np.zeros((4, count + 1)), np.zeros((4, count + 1))
+    for i in range(rows):
+        for j in range(columns):
+            if labels[i, j]:
+                for side, (y, x) in enumerate(((i - RIM, j), (i + RIM, j), (i, j - RIM), (i, j + RIM))):
+                    if 0 <= y < rows and 0 <= x < columns and not metal[y, x]:
+                        total[side, labels[i, j]] += view[y, x]
+                        number[side, labels[i, j]] += 1
+    return total, number
+
+
+@kernel
+def _depths(labels: np.ndarray, count: int) -> np.ndarray:
+    """Each shadow's greatest chamfer distance from its outside."""
     rows, columns = labels.shape
     distance = np.zeros((rows + 2, columns + 2), np.float32)
     # What the detector's edge cuts off goes on beyond it.
     distance[0] = distance[-1] = distance[:, 0] = distance[:, -1] = rows + columns
-    depth, total, number = np.zeros(count + 1), np.zeros(count + 1), np.zeros(count + 1)
+    depth = np.zeros(count + 1)
     for i in range(1, rows + 1):
         for j in range(1, columns + 1):
-            label = labels[i - 1, j - 1]
-            if label:
+            if labels[i - 1, j - 1]:
                 corner = min(distance[i - 1, j - 1], distance[i - 1, j + 1]) + 1.4
                 distance[i, j] = min(corner, distance[i - 1, j] + 1, distance[i, j - 1] + 1)
-                for y, x in ((i - RIM, j), (i + RIM, j), (i, j - RIM), (i, j + RIM)):
-                    if 0 < y <= rows and 0 < x <= columns and not labels[y - 1, x - 1]:
-                        total[label] += view[y - 1, x - 1]
-                        number[label] += 1
     for i in range(rows, 0, -1):
         for j in range(columns, 0, -1):
             label = labels[i - 1, j - 1]
-            if label:
+            if label > 0:
                 corner = min(distance[i + 1, j - 1], distance[i + 1, j + 1]) + 1.4
                 distance[i, j] = min(distance[i, j], corner, distance[i + 1, j] + 1, distance[i, j + 1] + 1)
                 depth[label] = max(depth[label], distance[i, j])
-    return depth, total / np.maximum(number, 1)
+    return depth

@@ -1,0 +1,150 @@
+"""What the other views add. Most tests hand `auto` masks with known faults in place of the network's."""
+
+import numpy as np
+import pytest
+
+from analytic import ASYMMETRIC, MU_WATER, circle, line_integrals, scan_of
+from cbctmar.errors import Cancelled, InputError
+from cbctmar.methods import MethodOptions, make_segmenter
+from cbctmar.scan import Scan
+from cbctmar.segmentation.mmar import refined
+from cbctmar.segmentation.shadows import Shadows
+from cbctmar.segmentation.unet import Unet
+from cbctmar_training.evaluation.metrics import segmentation_scores
+
+GEOMETRY = circle(np.arange(0, 360, 6), shape=(80, 144), pixel=1.0)
+STEEL = ((10, -12, 5), 3.0, 0.5)
+TITANIUM = ((-20, 5, -10), 1.5, 0.15)
+DENSE_BONE = ((-5, 25, 8), 4.0, 2 * MU_WATER)
+
+
+def shadow_of(*balls, geometry=GEOMETRY):
+    return line_integrals(geometry, [(centre, radius, 1) for centre, radius, _ in balls]) > 0.1
+
+
+def segment(name, scan):
+    return make_segmenter(name, MethodOptions()).segment(scan)
+
+
+@pytest.fixture
+def given_masks(monkeypatch):
+    """Runs a segmenter as though the network had drawn these masks."""
+
+    def run(masks, scan, name="auto"):
+        monkeypatch.setattr(Unet, "segment", lambda *_: masks.copy())
+        return segment(name, scan)
+
+    return run
+
+
+def moving():
+    """A scan whose patient jumps by 6 mm half way, and its true trace."""
+    true = GEOMETRY.moved(np.eye(3), np.outer(np.arange(len(GEOMETRY)) >= 30, (3, 0, 5)))
+    scan = Scan(line_integrals(true, (*ASYMMETRIC, STEEL, TITANIUM)), GEOMETRY, MU_WATER)
+    return scan, shadow_of(STEEL, TITANIUM, geometry=true)
+
+
+@pytest.mark.parametrize(("name", "dice"), [("auto", 0.93), ("consistency", 0.85), ("mmar", 0.85)])
+def test_each_method_finds_still_metal_and_nothing_else(name, dice):
+    found = segment(name, scan_of(GEOMETRY, (*ASYMMETRIC, STEEL)))
+    assert segmentation_scores(found, shadow_of(STEEL))["dice"] > dice
+    assert not segment(name, scan_of(GEOMETRY)).any()
+
+
+def test_bone_is_dropped_even_if_every_view_marks_it(given_masks):
+    assert not given_masks(shadow_of(DENSE_BONE), scan_of(GEOMETRY, (*ASYMMETRIC, DENSE_BONE))).any()
+
+
+def test_specks_are_dropped_and_the_metal_is_kept_as_drawn(given_masks):
+    truth = shadow_of(STEEL, TITANIUM)
+    masks = truth.copy()
+    for view, column in enumerate(np.random.default_rng(0).integers(10, 130, len(masks))):
+        masks[view, 68:72, column : column + 4] = True
+    found = given_masks(masks, scan_of(GEOMETRY, (*ASYMMETRIC, STEEL, TITANIUM)))
+    assert np.argwhere(found != truth).tolist() == []
+
+
+def test_a_collimator_blade_is_dropped(given_masks):
+    views, masks = line_integrals(GEOMETRY), np.zeros((len(GEOMETRY), *GEOMETRY.shape), bool)
+    views[:, :4] += 4
+    masks[:, :4] = True
+    assert not given_masks(masks, Scan(views, GEOMETRY, MU_WATER)).any()
+
+
+def test_moving_metal_is_kept_where_the_consistency_check_loses_it(given_masks):
+    scan, truth = moving()
+    scores = segmentation_scores(given_masks(truth, scan), truth)
+    assert scores["recall"] == 1
+    assert scores["dice"] > 0.97
+    assert segmentation_scores(given_masks(truth, scan, "consistency"), truth)["recall"] < 0.5
+
+
+@pytest.mark.parametrize("distance", [70, 150])
+def test_metal_outside_the_field_is_kept(given_masks, distance):
+    pin = ((distance, 0, 0), 2.5, 0.5)
+    truth = shadow_of(pin)
+    assert 0 < truth.any(axis=(1, 2)).mean() < 0.6
+    found = given_masks(truth, scan_of(GEOMETRY, (*ASYMMETRIC, pin)))
+    assert segmentation_scores(found, truth)["dice"] > 0.98
+
+
+def test_thin_titanium_is_given_back_to_the_views_that_missed_it(given_masks):
+    truth = shadow_of(TITANIUM)
+    masks = truth.copy()
+    masks[10:25] = False
+    found = given_masks(masks, scan_of(GEOMETRY, (*ASYMMETRIC, TITANIUM)))
+    assert segmentation_scores(found[10:25], truth[10:25])["dice"] > 0.8
+
+
+def test_dense_metal_that_every_view_missed_is_found(given_masks):
+    truth = shadow_of(STEEL)
+    found = given_masks(np.zeros_like(truth), scan_of(GEOMETRY, (*ASYMMETRIC, STEEL)))
+    assert segmentation_scores(found, truth)["dice"] > 0.85
+
+
+def test_the_detector_may_lie_on_its_side(given_masks):
+    geometry = GEOMETRY.transposed()
+    truth = shadow_of(TITANIUM, geometry=geometry)
+    masks = truth | shadow_of(DENSE_BONE, geometry=geometry)
+    assert np.array_equal(given_masks(masks, scan_of(geometry, (*ASYMMETRIC, TITANIUM, DENSE_BONE))), truth)
+
+
+@pytest.mark.parametrize("geometry", [None, GEOMETRY[::20], circle(np.zeros(20), shape=GEOMETRY.shape)])
+def test_auto_is_the_network_when_the_views_cannot_be_compared(geometry):
+    scan = Scan(line_integrals(geometry or GEOMETRY[:2], (*ASYMMETRIC, STEEL)), geometry)
+    found = segment("auto", scan)
+    assert found.any()
+    assert np.array_equal(found, segment("unet", scan))
+
+
+@pytest.mark.parametrize("name", ["mmar", "consistency"])
+def test_methods_that_need_a_geometry_say_so(name):
+    with pytest.raises(InputError, match="needs the geometry"):
+        segment(name, Scan(np.zeros((20, 8, 8))))
+
+
+def test_the_check_can_be_cancelled():
+    def progress(step, fraction):
+        if step == "Checking the metal":
+            raise Cancelled
+
+    with pytest.raises(Cancelled):
+        make_segmenter("auto", MethodOptions()).segment(scan_of(GEOMETRY[::3]), progress)
+
+
+def test_a_rods_shadow_gives_its_diameter_and_attenuation():
+    across = (np.arange(60) - 29.7) * 0.25
+    path = np.tile(2 * np.sqrt(np.maximum(9 - across**2, 0)), (40, 1))
+    view = (1 + 0.02 * across + 0.3 * path).astype(np.float32)
+    diameter, mu = Shadows.of(path > 0).as_rods(view, path > 0, 0.25)
+    assert diameter[1] == pytest.approx(6, rel=0.1)
+    assert mu[1] == pytest.approx(0.3, rel=0.1)
+
+
+def test_mmar_moves_a_misplaced_trace_onto_the_edges():
+    geometry = circle(0, shape=(120, 160), pixel=0.4)
+    truth = shadow_of(STEEL, geometry=geometry)[0]
+    coarse = np.roll(truth, (5, -4), (0, 1))
+    found = refined(line_integrals(geometry, (*ASYMMETRIC, STEEL))[0], coarse, 9)
+    assert segmentation_scores(coarse, truth)["dice"] < 0.7
+    assert segmentation_scores(found, truth)["dice"] > 0.93
