@@ -158,6 +158,14 @@ def test_compressed_series(tmp_path, syntax):
         read_volume(tmp_path)
 
 
+def test_a_wrong_size_in_a_jpeg_ls_series_is_refused(tmp_path):
+    for file in save_series(tmp_path):
+        compress(file, "JPEGLSLossless")
+        edit(file, Rows=40)
+    with pytest.raises(InputError, match="damaged"):
+        read_volume(tmp_path)
+
+
 def test_deflated_files_and_files_without_a_preamble(tmp_path):
     for index, file in enumerate(save_series(tmp_path)):
         tags = pydicom.dcmread(file)

@@ -181,10 +181,15 @@ def test_ctrl_c_between_the_two_files_of_an_mhd_restores_both(tmp_path, monkeypa
 
 def test_other_files_are_never_replaced(tmp_path):
     sitk.WriteImage(volume(), tmp_path / "a.nhdr")
+    sitk.WriteImage(volume(), tmp_path / "b.mhd")
+    sitk.WriteImage(volume(), tmp_path / "b.nhdr")
+    save_series(tmp_path)[0].rename(tmp_path / "slice.dcm")
     (tmp_path / "folder.nrrd").mkdir()
     before = contents(tmp_path)
     for name, cause in (
         ("a.mhd", r"would replace .*a\.raw"),
+        ("b.mhd", r"would replace .*b\.raw"),
+        ("slice.dcm", "not an earlier result"),
         ("", "not an empty folder"),
         ("folder.nrrd", "is a folder"),
         ("a.raw/x.nrrd", "Cannot write"),

@@ -75,6 +75,7 @@ def test_a_world_about_y_reconstructs_as_rtks_does_and_is_reported(tmp_path):
         [line.replace(".", ",") for line in lines(";")],
         [line.replace(".", ",") for line in lines("\t")],
         [line.replace(".", ",") for line in lines(",", form='"{:.12g}"')],
+        lines(",", form='"{:.12g}"'),
         ["# 40 matrices", "40", *lines("  ", ROWS.reshape(-1, 4))],
         [f"[{line}] " for line in lines()],
     ],

@@ -14,6 +14,7 @@ IMAGE_FORMATS = {
     ".nii": "NiftiImageIO",
     ".nii.gz": "NiftiImageIO",
 }
+DETACHED = (".mhd", ".nhdr")
 
 _LONGEST_HEADER = 1 << 24
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -82,6 +83,16 @@ def storage_of(path: Path) -> Storage:
         return Storage(path, end, encoding, length)
     many = name.startswith("LIST") or "%" in name
     return Storage(None if many else path.parent / name, 0, encoding, length)
+
+
+def headers_of(data: Path) -> list[Path]:
+    """The headers beside a file that keep their voxels in it."""
+    headers = []
+    for path in data.parent.iterdir():
+        with suppress(OSError, ValueError):
+            if image_suffix(path) in DETACHED and data.samefile(storage_of(path).file or path):
+                headers.append(path)
+    return headers
 
 
 def _fields(path: Path, separator: str, *, last: str) -> tuple[dict[str, str], int]:

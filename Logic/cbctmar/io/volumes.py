@@ -11,9 +11,9 @@ from ..errors import InputError
 from ..limits import check_memory, check_volume_size
 from ..progress import Progress, silent
 from .atomic import PathLike, is_litter, refuse_occupied, refuse_overwriting
-from .dicom.sniff import is_scan_file
+from .dicom.sniff import is_dicom, is_scan_file
 from .image_files import is_image_file, read_header, read_image, voxel_bytes, write_image
-from .image_headers import IMAGE_FORMATS, image_suffix
+from .image_headers import DETACHED, IMAGE_FORMATS, headers_of, image_suffix
 
 _USE_CORRECT = "use 'cbctmar correct' or 'cbctmar reconstruct' for projections"
 
@@ -71,6 +71,7 @@ def check_volume_output(path: PathLike) -> None:
     if is_image_file(path) or _is_dicom_file(path):
         if Path(path).is_dir():
             raise InputError(f"Cannot write {path}: it is a folder.")
+        _refuse_replacing_other_data(Path(path))
     elif Path(path).is_dir() or os.fspath(path).endswith(("/", os.sep)) or not _has_extension(path):
         refuse_occupied(path)
     else:
@@ -96,6 +97,18 @@ def refuse_projections(image: sitk.Image) -> None:
     corners = sample[:, [0, 0, -1, -1], [0, -1, 0, -1]].max(axis=1)
     if low >= 0 and np.mean((np.minimum(air, corners) > 0.7 * brightest) & (shadow < 0.6 * air)) > 0.9:
         raise InputError(f"These images are dark shadows in bright air, not a CT volume; {_USE_CORRECT}.")
+
+
+def _refuse_replacing_other_data(path: Path) -> None:
+    """An input may be named by one of its files and have others: a series' slices, a header's voxels."""
+    raw = path.with_suffix(".raw")
+    if image_suffix(path) in DETACHED and raw.exists() and headers_of(raw) != [path]:
+        raise InputError(f"Writing {path.name} would replace {raw}; choose another name.")
+    if _is_dicom_file(path) and path.is_file() and is_dicom(path):
+        from .dicom.identity import is_our_volume
+
+        if not is_our_volume(path):
+            raise InputError(f"{path} is a DICOM file that is not an earlier result; choose another name.")
 
 
 def _is_dicom_file(path: PathLike) -> bool:

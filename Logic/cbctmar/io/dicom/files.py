@@ -2,6 +2,7 @@
 
 import logging
 import re
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -112,17 +113,27 @@ def check_pixels(tags: Dataset) -> None:
             decodable = get_decoder(syntax).is_available
         except NotImplementedError:
             decodable = False
-        if not decodable:
+        if not decodable or (syntax == uid.JPEGExtended12Bit and tags.BitsStored > 8):
             raise InputError(f"{path.name} has a compression that cannot be read; export it uncompressed.")
-        stored = tags.get_item("PixelData", keep_deferred=True)
+        stored: Any = tags.get_item("PixelData", keep_deferred=True)
         present = path.stat().st_size - stored.value_tell
         if stored.length == _UNDEFINED_LENGTH:
             needed = 16 * frame_count(tags)
         else:
             needed = frame_count(tags) * tags.Rows * tags.Columns * tags.BitsAllocated // 8
             present = stored.length if syntax.is_deflated else min(present, stored.length)
-        if needed > present:
+        if needed > present or (
+            syntax in uid.JPEGLSTransferSyntaxes and not _jpeg_ls_fits(tags, stored.value_tell)
+        ):
             raise _damaged(path)
+
+
+def _jpeg_ls_fits(tags: Dataset, start: int) -> bool:
+    """Whether the first frame has the size that the tags state. If not, GDCM aborts the process."""
+    with path_of(tags).open("rb") as file:
+        file.seek(start)
+        header = re.search(rb"\xff\xf7\0\x0b.(....)", file.read(1024 + 4 * frame_count(tags)), re.DOTALL)
+    return header is None or struct.unpack(">2H", header[1]) == (tags.Rows, tags.Columns)
 
 
 def read_frames(tags: Dataset) -> Iterator[np.ndarray]:

@@ -89,6 +89,13 @@ def derived_identity(image: sitk.Image, like: PathLike | None) -> Dataset:
     return tags
 
 
+def is_our_volume(path: Path) -> bool:
+    """Whether the file is a whole volume that was exported here."""
+    tags = read_tags(path)
+    with reading(path):
+        return tags is not None and tags.get("Manufacturer") == "CBCTMetalMAR" and "NumberOfFrames" in tags
+
+
 def _source_tags(path: Path) -> Dataset:
     if not path.exists():
         raise InputError(f"{path}, whose patient and study the DICOM output is to keep, does not exist.")

@@ -12,7 +12,6 @@ from ..text import is_number, parse_number, read_text
 from .orbits import about_z
 
 _USUAL_MAGNIFICATION = 1.5
-_QUOTED_DECIMAL = re.compile(r'"([^",]*),([^",]*)"')
 
 
 def matrix_geometry(path: Path, views: Views) -> tuple[Geometry, tuple[str, ...]]:
@@ -96,23 +95,24 @@ def _read_array(path: Path) -> np.ndarray:
 
 def _parse(text: str, name: str) -> np.ndarray:
     """Twelve numbers a line, or three lines of four, below any title; a line may start with its number."""
-    lines = [_QUOTED_DECIMAL.sub(r"\1.\2", re.split("#|%|//", line)[0]) for line in text.split("\n")]
-    words = [re.findall(r'[^\s;"|\[\](){}\x1a]+', line) for line in lines]
+    text = re.sub(r'"(.*?)"', lambda cell: cell[1].replace(",", ".") if is_number(cell[1]) else cell[1], text)
+    lines = [re.split("#|%|//", line)[0] for line in text.split("\n")]
+    words = [re.findall(r'[^\s;"|\[\]{}\x1a]+', line) for line in lines]
     # Commas are decimal if something else separates the numbers, and no number has a point.
     data = [row for row in words if any(is_number(word.split(",")[0]) for word in row[:1])]
     decimal = all(word.count(",") < 2 and "." not in word and word[-1] != "," for row in data for word in row)
     rows: list[list[float]] = []
     for number, row in enumerate(words, 1):
         cells = [cell for word in row for cell in ([word] if decimal else word.split(",")) if cell]
-        if not cells or (not rows and not all(map(is_number, cells))):
+        if not cells or (not rows and sum(map(is_number, cells)) < 4):
             continue
         for cell in cells:
             if not is_number(cell):
                 raise InputError(f"Line {number} of {name} has '{cell[:40]}' where a number should be.")
-        if len(cells) not in (4, 12, 13) and not rows:
-            continue
         if rows and len(cells) != len(rows[0]):
-            raise InputError(f"Line {number} of {name} has {len(cells)} numbers instead of {len(rows[0])}.")
+            raise InputError(
+                f"Line {number} of {name} has {len(cells)} numbers, but the first row has {len(rows[0])}."
+            )
         rows.append([parse_number(cell) for cell in cells])
     table = np.array(rows, ndmin=2)
     if table.shape[1] == 13 and (np.diff(table[:, 0]) == 1).all():

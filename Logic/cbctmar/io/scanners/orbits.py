@@ -13,7 +13,7 @@ _UPRIGHT_DEG = 2.0
 
 def rotation(axis: ArrayLike, degrees: ArrayLike) -> np.ndarray:
     """The right-handed turn about a unit axis: (3, 3) for one angle, (n, 3, 3) for n."""
-    cross = np.cross(np.eye(3), axis)
+    cross = np.cross(np.eye(3), np.asarray(axis))
     angles = np.radians(degrees)[..., None, None]
     return np.eye(3) + np.sin(angles) * cross + (1 - np.cos(angles)) * cross @ cross
 
