@@ -1,0 +1,93 @@
+"""Voxels between NRRD files and VTK. No function here touches the scene, so any thread may call them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import vtk
+from vtk.util import numpy_support
+
+_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+_NRRD_TYPES = {"float32": "float", "float64": "double"}
+METADATA_PREFIX = "cbctmar."
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """The extent of `data` may be a part of the grid that `ijkToRas` places, as a cropped mask's is."""
+
+    data: vtk.vtkImageData
+    ijkToRas: np.ndarray
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def voxels(self) -> np.ndarray:
+        """A view of the data as [k, j, i]."""
+        scalars = numpy_support.vtk_to_numpy(self.data.GetPointData().GetScalars())
+        return scalars.reshape(self.data.GetDimensions()[::-1])
+
+
+def allocate(box: list[tuple[int, int]], dtype: np.dtype) -> vtk.vtkImageData:
+    """Unset voxels that run from the first to the last index of each of i, j and k."""
+    data = vtk.vtkImageData()
+    data.SetExtent(*(int(index) for ends in box for index in ends))
+    data.AllocateScalars(numpy_support.get_vtk_array_type(dtype), 1)
+    return data
+
+
+def read(path: Path) -> Image:
+    """An image that the worker wrote. Raw voxels go straight into VTK's memory, with no copy."""
+    import SimpleITK as sitk
+
+    from cbctmar.io.image_files import read_header
+    from cbctmar.io.image_headers import storage_of
+
+    header, storage = read_header(path), storage_of(path)
+    ijkToLps = np.eye(4)
+    ijkToLps[:3, :3] = np.reshape(header.GetDirection(), (3, 3)) * header.GetSpacing()
+    ijkToLps[:3, 3] = header.GetOrigin()
+    keys = [key for key in header.GetMetaDataKeys() if key.startswith(METADATA_PREFIX)]
+    dtype = sitk.GetArrayFromImage(sitk.Image([1, 1], header.GetPixelID())).dtype
+    data = allocate([(0, n - 1) for n in header.GetSize()], dtype)
+    image = Image(data, _LPS_TO_RAS @ ijkToLps, {key: header.GetMetaData(key) for key in keys})
+    if storage.encoding == "raw":
+        with path.open("rb") as file:
+            file.seek(storage.start)
+            file.readinto(image.voxels.data)
+    else:
+        unpacked = header.Execute()
+        image.voxels[...] = sitk.GetArrayViewFromImage(unpacked)
+    return image
+
+
+def readMask(path: Path) -> Image:
+    """A 0/1 image, cropped to what is set, which makes segmentations quick to build and to edit."""
+    whole = read(path)
+    marked = whole.voxels.view(bool)
+    slices, plane = marked.any(axis=(1, 2)), marked.any(axis=0)
+    found = [np.flatnonzero(line) for line in (plane.any(axis=0), plane.any(axis=1), slices)]
+    box = [(at[0], at[-1]) if at.size else (0, 0) for at in found]
+    mask = Image(allocate(box, np.dtype(np.uint8)), whole.ijkToRas)
+    mask.voxels[...] = marked[tuple(slice(first, last + 1) for first, last in box[::-1])]
+    return mask
+
+
+def write(voxels: np.ndarray, ijkToRas: np.ndarray, metadata: Mapping[str, str], path: Path) -> None:
+    """Write [k, j, i] voxels from where they lie. Slicer's own writers would hold up its window."""
+    *axes, origin = (f"({','.join(map(str, column))})" for column in (_LPS_TO_RAS @ ijkToRas)[:3].T)
+    lines = [
+        "NRRD0004",
+        f"type: {_NRRD_TYPES.get(voxels.dtype.name, voxels.dtype.name)}",
+        "dimension: 3",
+        f"sizes: {' '.join(map(str, voxels.shape[::-1]))}",
+        "space: left-posterior-superior",
+        f"space directions: {' '.join(axes)}",
+        f"space origin: {origin}",
+        "endian: little",
+        "encoding: raw",
+        *(f"{key}:={' '.join(text.split())}" for key, text in metadata.items()),
+    ]
+    with path.open("wb") as file:
+        file.write("\n".join([*lines, "", ""]).encode("ascii", "replace"))
+        file.write(np.ascontiguousarray(voxels).data)
