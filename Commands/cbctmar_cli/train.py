@@ -2,22 +2,24 @@
 
 import argparse
 from dataclasses import fields, replace
-from pathlib import Path
 
 from cbctmar.progress import Progress
 from cbctmar_training.training.presets import PRESETS, recipe_of
 from cbctmar_training.training.settings import OPTIMIZERS, SCHEDULES, Settings
+
+from .options import path
+from .summary import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.epilog = "presets:\n" + "\n".join(f"  {name:24}{row.summary}" for name, row in PRESETS.items())
     parser.add_argument("preset", metavar="PRESET", choices=PRESETS, help="what to train; listed below")
-    parser.add_argument("data", nargs="*", type=Path, metavar="DATA", help="folders written by `simulate`")
+    parser.add_argument("data", nargs="*", type=path, metavar="DATA", help="folders written by `simulate`")
     add = parser.add_argument
-    add("-o", "--output", type=Path, required=True, metavar="DIR", help="the run's folder; repeat to resume")
-    add("--validation", nargs="+", type=Path, default=[], metavar="DATA", help="default: held-out subjects")
-    add("--radiographs", nargs="+", type=Path, default=[], metavar="DIR", help="metal-free radiographs")
+    add("-o", "--output", type=path, required=True, metavar="DIR", help="the run's folder; repeat to resume")
+    add("--validation", nargs="+", type=path, default=[], metavar="DATA", help="default: held-out subjects")
+    add("--radiographs", nargs="+", type=path, default=[], metavar="DIR", help="metal-free radiographs")
     add("--start-from", metavar="WEIGHTS", help="fine-tune this file, or the shipped weights of this name")
 
     add = parser.add_argument_group("settings (each preset has its own defaults)").add_argument
@@ -55,4 +57,7 @@ def run(arguments: argparse.Namespace, progress: Progress) -> None:
         progress=progress,
     )
     step, error = history.best
-    print(f"Kept step {step} of {history.step}, validation error {error:.4g}: {arguments.output / WEIGHTS}")
+    say(
+        arguments,
+        f"Kept step {step} of {history.step}, validation error {error:.4g}: {arguments.output / WEIGHTS}",
+    )
