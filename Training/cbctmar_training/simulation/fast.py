@@ -7,6 +7,7 @@ squared energies in keV. Expectations add, so primary and scatter are drawn toge
 import math
 
 import numpy as np
+
 from cbctmar.jit import kernel
 
 from .paths import MetalPaths

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 import SimpleITK as sitk
+from scipy import ndimage
+
 from cbctmar import pipeline
 from cbctmar.grid import Grid
 from cbctmar.images import grid_of
@@ -14,7 +16,6 @@ from cbctmar.reconstruction.hounsfield import water_attenuation
 from cbctmar.scan import Scan
 from cbctmar.segmentation.cmar import project_mask
 from cbctmar.segmentation.margin import with_margin
-from scipy import ndimage
 
 from .phantom import MetalPart, Phantom
 from .physics import ENERGIES_KEV, MATERIALS, physics_table

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
 from cbctmar import __version__
 from cbctmar.errors import InputError
 from cbctmar.io.atomic import atomic_path, refuse_occupied, refuse_overwriting
@@ -48,6 +49,7 @@ def write_dataset(
     sources = find_sources(recipe)
     jobs = plan_jobs(recipe, sources)
     manifest = _manifest(recipe, sources, meshes, jobs)
+    is_new = not folder.exists()
     _claim(folder, manifest)
 
     def run(function: Callable[[Any], None], items: Sequence[Any], step: str) -> None:
@@ -77,6 +79,8 @@ def write_dataset(
         # A recipe that made nothing must not stand in the way of its correction.
         if not any(folder.glob("*/*.npz")):
             (folder / MANIFEST).unlink()
+            if is_new and not any(folder.iterdir()):
+                folder.rmdir()
         raise
     return read_dataset(folder)
 

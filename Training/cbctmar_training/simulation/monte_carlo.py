@@ -3,6 +3,7 @@
 from threading import Lock
 
 import numpy as np
+
 from cbctmar.geometry import Geometry
 from cbctmar.jit import kernel
 from cbctmar.progress import Progress, run_threaded, silent

@@ -1,8 +1,9 @@
 """Rigid patient motion, as the opposite motion of the scanner."""
 
 import numpy as np
-from cbctmar.geometry import Geometry
 from scipy.spatial.transform import Rotation
+
+from cbctmar.geometry import Geometry
 
 from .scanner import Scanner
 

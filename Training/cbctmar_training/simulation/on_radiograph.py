@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+
 from cbctmar.geometry import Geometry
 from cbctmar.methods import make_projector
 
@@ -21,7 +22,8 @@ def sample_on_radiograph(
     rng: np.random.Generator, radiograph: Radiograph, implants: Sequence[Sequence[MetalPart]]
 ) -> Sample:
     """Each implant, given about the origin, is laid on a bright place. Geometry, kV and water are nominal."""
-    image, pixel = radiograph.image, radiograph.pixel_mm
+    # Metal must have room to be brighter than the brightest bone.
+    image, pixel = radiograph.image * rng.uniform(0.55, 0.8), radiograph.pixel_mm
     geometry = Geometry.circle(sod=1000, sdd=1000, pixel=pixel, shape=image.shape, angles_deg=0)
     bright = np.argwhere(image >= np.percentile(image, 90)) - (np.array(image.shape) - 1) / 2
     path_mm = np.zeros((1, *image.shape), np.float32)

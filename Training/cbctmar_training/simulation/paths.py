@@ -5,10 +5,11 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
+
 from cbctmar.geometry import Geometry
 from cbctmar.grid import Grid
 from cbctmar.methods import Projector
-from scipy import ndimage
 
 from .phantom import MetalPart, Phantom
 from .physics import MATERIALS
@@ -75,7 +76,7 @@ class RayTracer:
         self._projector = projector
         self._grid = phantom.grid
         self._water, bone = split_tissue(phantom.hu)
-        box = occupied_box(phantom.hu > BONE_FROM_HU)
+        box = occupied_box(phantom.hu > BONE_FROM_HU, margin=1)
         self._bone = box and (np.ascontiguousarray(bone[box]), phantom.grid.cropped(box))
         # Intensities are averaged over a pixel that metal half covers, not path lengths. That makes streaks.
         finest = min((min(part.grid.spacing) for part in phantom.metal), default=np.inf)

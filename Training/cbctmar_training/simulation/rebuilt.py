@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+
 from cbctmar.errors import InputError
 from cbctmar.geometry import Geometry
 from cbctmar.grid import Grid

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
 from cbctmar.errors import InputError
 from cbctmar.geometry import Geometry
 from cbctmar.limits import check_memory, check_scan_size

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from zipfile import BadZipFile
 
 import numpy as np
+
 from cbctmar.errors import InputError
 from cbctmar.geometry import Geometry
 from cbctmar.io.atomic import atomic_path

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
+
 from cbctmar.errors import InputError
 from cbctmar.geometry import Geometry
 

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
+
 from cbctmar.geometry import Geometry
 from cbctmar.jit import kernel
 from cbctmar.progress import run_threaded
-from scipy import ndimage
 
 from .phantom import Phantom
 from .transport import build_world, follow_photons
@@ -16,8 +17,12 @@ ANGLES = 12
 VOXEL_MM = 2.5
 CELLS = 16
 """Along each side of the detector. As many again lie around it, so that smoothing is fair at its edges."""
-FEWEST_PHOTONS, MOST_PHOTONS = 15_000, 400_000
-_HITS_TO_AVERAGE = 1500
+FEWEST_PHOTONS, MOST_PHOTONS = 25_000, 1_000_000
+"""For each angle."""
+FEWEST_PHOTONS_IN_ALL = 120_000
+_HITS_TO_AVERAGE = 700
+_WIDEST_SMOOTHING = 0.15
+"""Of the gap between the axis and the detector. Any more would flatten the coherent scatter's peak."""
 
 
 class ScatterField:
@@ -38,7 +43,10 @@ class ScatterField:
             geometry, u=geometry.u * columns / CELLS, v=geometry.v * rows / CELLS, shape=(CELLS, CELLS)
         )
         # The effort follows the size of the job, so that the cost per pixel stays level.
-        photons = np.clip(0.2 * len(geometry) * rows * columns / len(chosen), FEWEST_PHOTONS, MOST_PHOTONS)
+        per_pixel = max(0.2 * len(geometry) / len(chosen), 1)
+        photons = np.clip(per_pixel * rows * columns, FEWEST_PHOTONS, MOST_PHOTONS)
+        photons = max(photons, FEWEST_PHOTONS_IN_ALL / len(chosen))
+        widest_mm = _WIDEST_SMOOTHING * float(np.mean(geometry.sdd - geometry.sod))
         per_cell = photons / CELLS**2
         self._down, self._across = _upsampling(rows), _upsampling(columns).T
         centres = [((np.arange(CELLS) + 0.5) * n / CELLS).astype(int) for n in geometry.shape]
@@ -50,7 +58,7 @@ class ScatterField:
 
         def run(i: int) -> None:
             _tally(follow_photons(world, coarse[chosen[i]], spectrum, pixels, generators[i]), self._fields[i])
-            self._fields[i] = _smoothed(self._fields[i], coarse.pixel) / per_cell
+            self._fields[i] = _smoothed(self._fields[i], coarse.pixel, widest_mm) / per_cell
 
         run_threaded(run, range(len(chosen)))
 
@@ -76,16 +84,24 @@ def _upsampling(pixels: int) -> np.ndarray:
     return np.maximum(1 - np.abs(position[:, None] - np.arange(2 * CELLS)), 0).astype(np.float32)
 
 
-def _smoothed(field: np.ndarray, cell_mm: tuple[float, float]) -> np.ndarray:
-    """Smooth just enough for the number of hits, then restore the height that the peak lost."""
+def _smoothed(field: np.ndarray, cell_mm: tuple[float, float], widest_mm: float) -> np.ndarray:
+    """Smooth just enough for the number of hits. One factor scales all three moments, so they stay real."""
+    with_metal, without = field
     on_detector = slice(CELLS // 2, -CELLS // 2)
-    hits_per_cell = max(field[1, 0, on_detector, on_detector].mean(), 1e-3)
-    sigma_mm = np.sqrt(_HITS_TO_AVERAGE / hits_per_cell * np.prod(cell_mm) / (2 * np.pi))
-    sigma = (0, 0, *np.clip(sigma_mm / np.array(cell_mm[::-1]), 0.7, CELLS))
-    once = ndimage.gaussian_filter(field, sigma, truncate=3)
-    # One factor for the three moments keeps them those of a real set of photons.
-    factor = 2 - ndimage.gaussian_filter(once[:, 1:2], sigma, truncate=3) / np.maximum(once[:, 1:2], 1e-9)
-    return once * np.maximum(factor, 0.5)
+    hits_per_mm2 = max(without[0, on_detector, on_detector].mean(), 1e-3) / np.prod(cell_mm)
+
+    def blurred(image: np.ndarray, hits: float) -> np.ndarray:
+        sigma_mm = min(np.sqrt(hits / hits_per_mm2 / (2 * np.pi)), widest_mm)
+        sigma = np.clip(sigma_mm / np.array(cell_mm[::-1]), 0.7, CELLS)
+        return ndimage.gaussian_filter(image, sigma, truncate=3, axes=(-2, -1))
+
+    # Adding back what a second smoothing would take away restores the peak's height.
+    smooth = blurred(without, _HITS_TO_AVERAGE)
+    smooth *= np.maximum(2 - blurred(smooth[1], _HITS_TO_AVERAGE) / np.maximum(smooth[1], 1e-9), 0.5)
+    # Most photons are the same in both scenes, so the metal's share is less noisy and can stay sharper.
+    change = blurred(with_metal[1] - without[1], _HITS_TO_AVERAGE / 4)
+    change = 2 * change - blurred(change, _HITS_TO_AVERAGE / 4)
+    return np.stack([smooth * np.clip(1 + change / np.maximum(smooth[1], 1e-9), 0.05, 2), smooth])
 
 
 @kernel

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+
 from cbctmar.errors import InputError
 from cbctmar.limits import check_memory
 from cbctmar.methods import make_projector

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+
 from cbctmar.io.atomic import atomic_path
 
 from .physics import ENERGIES_KEV, cross_sections

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+
 from cbctmar.errors import InputError
 
 from .anatomy.ct import find_ct, read_ct

@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+
 from cbctmar.geometry import Geometry
 from cbctmar.grid import Grid
 from cbctmar.jit import kernel
@@ -15,6 +16,7 @@ from cbctmar.jit import kernel
 from .phantom import Phantom
 from .physics import ANGLE_NODES, ELECTRON_KEV, ENERGIES_KEV, MATERIALS, PhysicsTable, physics_table
 from .tissue import split_tissue, water_and_bone
+from .voxels import occupied_box
 
 BLOCK_MM = 10.0
 CUTOFF_KEV = 5.0
@@ -41,6 +43,8 @@ class World(NamedTuple):
     low: np.ndarray
     most: np.ndarray
     """[z, y, x, material]: the most of it in each block. One more channel holds the sum over the metals."""
+    least_water: np.ndarray
+    """[z, y, x]. It settles most collisions in soft tissue without a look at the large array."""
 
 
 def build_world(phantom: Phantom) -> World:
@@ -56,13 +60,16 @@ def build_world(phantom: Phantom) -> World:
 
     most = np.zeros((*blocks.shape, _MATERIALS + 1), np.float32)
     # At every energy attenuation rises with HU, so the block's highest HU bounds its tissue.
-    most[..., 0], most[..., 1] = split_tissue(_block_maxima(hu, boxes[0], low, blocks.shape, -1000.0))
+    water, bone = split_tissue(_block_ranges(hu, boxes[0], low, blocks.shape, -1000.0))
+    most[..., 0], most[..., 1] = water[1], bone[1]
     for fraction, box, material in zip(fractions, boxes[1:], materials, strict=True):
-        most[..., material] += _block_maxima(fraction, box, low, blocks.shape, 0.0)
+        most[..., material] += _block_ranges(fraction, box, low, blocks.shape, 0.0)[1]
     most[..., -1] = most[..., 2:-1].sum(axis=3)
     starts = np.cumsum([0, *(fraction.size for fraction in fractions)])
     joined = np.concatenate([np.empty(0, np.float32), *(fraction.ravel() for fraction in fractions)])
-    return World(hu, joined, boxes, starts, materials, low, most)
+    used = occupied_box(most.any(axis=3), margin=0) or np.s_[:1, :1, :1]
+    low = blocks.cropped(used).bounds[0]
+    return World(hu, joined, boxes, starts, materials, low, most[used].copy(), water.min(axis=0)[used].copy())
 
 
 def follow_photons(
@@ -86,26 +93,30 @@ def follow_photons(
 
 
 @kernel
-def _block_maxima(
+def _block_ranges(
     volume: np.ndarray, box: np.ndarray, low: np.ndarray, shape: tuple[int, int, int], outside: float
 ) -> np.ndarray:
-    maxima = np.full(shape, outside, np.float32)
+    """[lowest or highest, z, y, x], where the volume is `outside` beyond its box."""
+    ranges = np.empty((2, *shape), np.float32)
     for z, y, x in np.ndindex(shape):
-        x0, x1 = _voxels_in_block(low[0] + x * BLOCK_MM - box[0, 0], box[1, 0], box[2, 0])
-        y0, y1 = _voxels_in_block(low[1] + y * BLOCK_MM - box[0, 1], box[1, 1], box[2, 1])
-        z0, z1 = _voxels_in_block(low[2] + z * BLOCK_MM - box[0, 2], box[1, 2], box[2, 2])
+        x0, x1, within_x = _voxels_in_block(low[0] + x * BLOCK_MM - box[0, 0], box[1, 0], box[2, 0])
+        y0, y1, within_y = _voxels_in_block(low[1] + y * BLOCK_MM - box[0, 1], box[1, 1], box[2, 1])
+        z0, z1, within_z = _voxels_in_block(low[2] + z * BLOCK_MM - box[0, 2], box[1, 2], box[2, 2])
         highest = np.float32(outside)
+        lowest = volume[z0, y0, x0] if within_x and within_y and within_z else highest
         for k in range(z0, z1):
             for j in range(y0, y1):
                 for i in range(x0, x1):
-                    highest = max(highest, volume[k, j, i])
-        maxima[z, y, x] = highest
-    return maxima
+                    lowest, highest = min(lowest, volume[k, j, i]), max(highest, volume[k, j, i])
+        ranges[0, z, y, x], ranges[1, z, y, x] = lowest, highest
+    return ranges
 
 
 @kernel
-def _voxels_in_block(start_mm: float, per_mm: float, size: float) -> tuple[int, int]:
-    return max(math.floor(start_mm * per_mm), 0), min(math.ceil((start_mm + BLOCK_MM) * per_mm), int(size))
+def _voxels_in_block(start_mm: float, per_mm: float, size: float) -> tuple[int, int, bool]:
+    """Along one axis: the voxels' range, and whether they fill the block."""
+    start, stop = math.floor(start_mm * per_mm), math.ceil((start_mm + BLOCK_MM) * per_mm)
+    return max(start, 0), min(stop, int(size)), start >= 0 and stop <= size
 
 
 @kernel
@@ -121,7 +132,7 @@ def _uniform(state: np.uint64) -> tuple[np.uint64, float]:
 def _turned(dx: float, dy: float, dz: float, cos: float, azimuth: float) -> tuple[float, float, float]:
     """A unit direction, deflected. The two perpendiculars are those of Duff et al. (2017)."""
     sin = math.sqrt(max(1 - cos * cos, 0.0))
-    p, q = sin * math.cos(azimuth), sin * math.sin(azimuth)
+    p, q = sin * math.cos(np.float32(azimuth)), sin * math.sin(np.float32(azimuth))
     sign = 1.0 if dz >= 0 else -1.0
     a = -1 / (sign + dz)
     b = dx * dy * a
@@ -160,7 +171,7 @@ def _follow(
     fates: np.ndarray,
 ) -> None:
     # One long function: handing arrays to a helper would count references for each photon.
-    hu, fractions, boxes, starts, materials, low, most = world
+    hu, fractions, boxes, starts, materials, low, most, least_water = world
     mu, shares, cosines = table
     nz, ny, nx = most.shape[:3]
     source, corner, u, v = frame[0] - low, frame[1] - low, frame[2], frame[3]
@@ -195,7 +206,7 @@ def _follow(
                 depth = -math.log(chance)
                 material = -1
                 while material < 0:  # One block, or what is left of it.
-                    majorant = most[k, j, i, 0] * mu[e, 0] + most[k, j, i, 1] * mu[e, 1]
+                    majorant = tissue = most[k, j, i, 0] * mu[e, 0] + most[k, j, i, 1] * mu[e, 1]
                     has_metal = most[k, j, i, _MATERIALS] > 0 and not without_metal
                     if has_metal:
                         near_metal = True
@@ -205,12 +216,11 @@ def _follow(
                     if depth >= majorant * (border - t):
                         depth -= majorant * (border - t)
                         t = border
-                        if tx <= ty and tx <= tz:
-                            i, tx = i + step_i, tx + BLOCK_MM * abs(ix)
-                        elif ty <= tz:
-                            j, ty = j + step_j, ty + BLOCK_MM * abs(iy)
-                        else:
-                            k, tz = k + step_k, tz + BLOCK_MM * abs(iz)
+                        # Without branches, which a scattered photon's random course would defeat.
+                        i, j, k = i + step_i * (tx <= t), j + step_j * (ty <= t), k + step_k * (tz <= t)
+                        tx += BLOCK_MM * abs(ix) if tx <= t else 0.0
+                        ty += BLOCK_MM * abs(iy) if ty <= t else 0.0
+                        tz += BLOCK_MM * abs(iz) if tz <= t else 0.0
                         if not (0 <= i < nx and 0 <= j < ny and 0 <= k < nz):
                             break
                         continue
@@ -219,6 +229,9 @@ def _follow(
                     t += depth / majorant
                     state, chance = _uniform(state)
                     left, room = chance * majorant, 1.0
+                    if not has_metal and left < least_water[k, j, i] * mu[e, 0]:
+                        material = 0
+                        break
                     for box in range(len(materials) if has_metal else 0, -1, -1):
                         px = (x + t * dx - origins[box, 0]) * boxes[box, 1, 0]
                         py = (y + t * dy - origins[box, 1]) * boxes[box, 1, 1]
@@ -235,7 +248,7 @@ def _follow(
                             if left < 0:
                                 material = materials[box - 1]
                                 break
-                        else:
+                        elif left < tissue:
                             water, bone = water_and_bone(hu[int(pz), int(py), int(px)])
                             if left < room * (water * mu[e, 0] + bone * mu[e, 1]):
                                 material = 0 if left < room * water * mu[e, 0] else 1
