@@ -40,12 +40,12 @@ def open_folder(folder: Path, dtype: type = np.float32, *, skip: Collection[Path
             f"'{folder}' holds no views; if it holds a reconstructed volume, use 'cbctmar correct-volume'."
         )
     groups = defaultdict(list)
+    twins = len({_stem(path) for path in files}) < len(files)  # Such as a JPEG preview of each view.
     for path in files:
-        groups[_template(path)].append(path)
+        groups[_template(path), suffix_of(path) if twins else ""].append(path)
     series, *others = sorted(groups.values(), key=len, reverse=True)
-    if len(series) == 1:
-        series, others = files, []
-    for group in others:
+    unnumbered = len(series) == 1 < len(files)
+    for group in [series, *others] if unnumbered else others:
         if _FIELD_NAME.search(group[0].name.lower()):
             raise InputError(
                 f"'{group[0].name}' looks like a flat or dark field among the views: "
@@ -56,6 +56,7 @@ def open_folder(folder: Path, dtype: type = np.float32, *, skip: Collection[Path
                 f"'{folder}' holds more than one series of images, such as '{series[0].name}' and "
                 f"'{group[0].name}': give each its own folder."
             )
+    series, others = (files, []) if unnumbered else (series, others)
     left_out = [f"'{path.name}' is not named like the views and was left out." for g in others for path in g]
     return replace(open_files(series, dtype), warnings=tuple(left_out))
 
@@ -85,7 +86,7 @@ def open_files(paths: Sequence[Path], dtype: type = np.float32) -> Views:
         run_threaded(read, range(len(views)), READING, progress)
         return views
 
-    return replace(opened[0], shape=shape, load=load, files=tuple(paths))
+    return replace(opened[0], shape=shape, load=load, files=tuple(paths), mapped=None)
 
 
 def missing_file(files: Sequence[Path]) -> str | None:
@@ -105,9 +106,12 @@ def missing_file(files: Sequence[Path]) -> str | None:
     return None
 
 
-def _template(path: Path) -> tuple[str, str]:
-    stem = path.name.lower().removesuffix(suffix_of(path) or "")
-    return _DECIMAL.sub("#", stem), (suffix_of(path) or "").replace("tiff", "tif").replace("jpeg", "jpg")
+def _stem(path: Path) -> str:
+    return path.name.lower().removesuffix(suffix_of(path) or "")
+
+
+def _template(path: Path) -> str:
+    return _DECIMAL.sub("#", _stem(path))
 
 
 def _numbers(path: Path, number: re.Pattern[str]) -> tuple[float, ...]:

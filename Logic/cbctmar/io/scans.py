@@ -1,6 +1,5 @@
 """Files in, a `Scan` out: the public face of the readers and the preprocessing."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Unpack
@@ -13,8 +12,9 @@ from ..preprocessing.attenuation import to_line_integrals
 from ..preprocessing.axis import lies_horizontally
 from ..preprocessing.defects import repair_off_axis
 from ..preprocessing.rings import remove_rings
-from ..preprocessing.values import is_in_hu
+from ..preprocessing.values import are_slices
 from ..progress import Progress, silent
+from ..reporting import logger
 from ..scan import Scan
 from . import scan_toml
 from .acquisition import Field, Keywords, Settings
@@ -22,10 +22,9 @@ from .atomic import atomic_path, refuse_occupied
 from .calibrated import calibrated
 from .circle import direction_of
 from .description import describe
+from .image_headers import image_suffix
 from .settings import stated
 from .stacks import open_views, write_stack
-
-log = logging.getLogger(__name__)
 
 
 def read_scan(
@@ -121,7 +120,7 @@ def read_scan(
             report["rings_rms"] = remove_rings(projections, final, progress)
     report["geometry"] = _summary(final)
     for warning in report["warnings"]:
-        log.info(warning)
+        logger.warning(warning)
     return Scan(projections, final, settings.mu_water, settings.kv, report, acquisition.source)
 
 
@@ -151,13 +150,13 @@ def input_files(path: str | Path, **keywords: Unpack[Keywords]) -> list[Path]:
 
 
 def is_volume(path: str | Path) -> bool:
-    """Whether `path` is a reconstructed volume (DICOM slices, or an image in HU) and not projections."""
-    from .dicom.series import holds_volume
-    from .image_headers import image_suffix
-
+    """Whether `path` is a reconstructed volume (DICOM slices, or an image file) and not projections."""
     path = Path(path)
     if path.is_file() and image_suffix(path):
-        return is_in_hu(open_views(path).load(silent))
+        views = open_views(path)
+        return are_slices(views.mapped() if views.mapped else views.load(silent))
+    from .dicom.series import holds_volume
+
     return path.exists() and holds_volume(path)
 
 
@@ -175,9 +174,7 @@ def _field(field: Field | None, name: str, shape: tuple[int, int]) -> np.ndarray
     """A flat or dark field as one float32 image."""
     if field is None:
         return None
-    images = (
-        open_views(field).load(silent) if isinstance(field, str | Path) else np.asarray(field, np.float32)
-    )
+    images = open_views(field).load(silent) if isinstance(field, str | Path) else np.array(field, np.float32)
     if images.ndim == 0:
         return np.full(shape, images, np.float32)
     if images.shape[-2:] != shape:

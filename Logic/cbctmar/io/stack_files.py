@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..limits import check_memory, check_scan_size
 from ..progress import Progress, run_threaded, tracked
 from .acquisition import Views
-from .image_headers import IMAGE_FORMATS, storage_of
+from .image_headers import IMAGE_FORMATS, Storage, storage_of
 
 PICTURES = (".png", ".jpg", ".jpeg", ".bmp")
 TIFFS = (".tif", ".tiff")
@@ -133,23 +133,32 @@ def _open_itk(path: Path, dtype: type) -> Views:
     stored = sitk.GetArrayFromImage(sitk.Image([1, 1], header.GetPixelID())).dtype
     shape = _stack_shape(path, header.GetSize()[::-1], stored)
     data = storage.file or path
+    plain = None if header.GetImageIO() == "NiftiImageIO" else _plain_type(path, storage, stored, shape)
 
     def load(progress: Progress) -> np.ndarray:
-        nbytes = math.prod(shape) * stored.itemsize
-        if storage.encoding == "raw" and data.stat().st_size == storage.start + nbytes:
-            with path.open("rb") as file:
-                order: Literal["<", ">"] = ">" if _BIG_ENDIAN.search(file.read(storage.start or -1)) else "<"
-            return _load_plain(data, storage.start, stored.newbyteorder(order), shape, dtype, progress)
-        _check_fits(nbytes + math.prod(shape) * np.dtype(dtype).itemsize)
+        if plain is not None:
+            return _load_plain(data, storage.start, plain, shape, dtype, progress)
+        _check_fits(math.prod(shape) * (stored.itemsize + np.dtype(dtype).itemsize))
         image = read_image(header)
         return _load_whole(path, lambda: sitk.GetArrayViewFromImage(image), shape, dtype, progress)
 
-    files = tuple(dict.fromkeys((path, data)))
+    views = Views(shape, load, tuple(dict.fromkeys((path, data))))
+    if plain is not None:
+        views = replace(views, mapped=lambda: np.memmap(data, plain, "r", storage.start, shape))
     pixel, origin = header.GetSpacing()[:2], header.GetOrigin()[:2]
     if pixel == (1, 1) and origin == (0, 0):  # What a writer puts there when it is told nothing.
-        return Views(shape, load, files)
+        return views
     direction = np.reshape(header.GetDirection(), (header.GetDimension(), -1))[:2, :2]
-    return Views(shape, load, files, pixel, origin, tuple(direction.ravel().tolist()))
+    return replace(views, pixel=pixel, origin=origin, direction=tuple(direction.ravel().tolist()))
+
+
+def _plain_type(path: Path, storage: Storage, stored: np.dtype, shape: tuple[int, ...]) -> np.dtype | None:
+    """The pixels' type with its byte order, if their file holds them as they are and nothing after them."""
+    length = storage.start + math.prod(shape) * stored.itemsize
+    if storage.encoding != "raw" or storage.file is None or storage.file.stat().st_size != length:
+        return None
+    with path.open("rb") as file:
+        return stored.newbyteorder(">" if _BIG_ENDIAN.search(file.read(storage.start or -1)) else "<")
 
 
 def _open_tiff(path: Path, dtype: type) -> Views:

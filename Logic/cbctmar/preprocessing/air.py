@@ -26,17 +26,23 @@ def air_levels(cells: np.ndarray) -> np.ndarray:
     noise = float(np.median(rough)) / 1.65 if rough.size else 0.0
     flat = (windows(cells, np.maximum) - windows(cells, np.minimum)) < (_FLATNESS + 4 * noise) * top
     air = bright & flat
-    seen = air.mean(axis=(1, 2)) > 0.004
+    # A plateau has more cells just under its top than a little lower; a slope has as many.
+    lower = (smooth > (1 - 2 * _SPREAD) * top) & ~bright
+    plateau = bright.mean(axis=(1, 2)) > 2.5 * lower.mean(axis=(1, 2))
+    still = np.mean(air.mean(axis=0) > 0.95) > 0.02
+    seen = (air.mean(axis=(1, 2)) > 0.01) & (plateau | still)
     if seen.mean() < 0.9:
         # The thinnest part of a body can be flat too, but it is darker than the air of other views.
-        seen &= top[:, 0, 0] > (1 - _SPREAD) * np.percentile(top, 98)
+        seen &= top[:, 0, 0] > (1 - _SPREAD / 2) * np.percentile(top, 98)
     levels = np.full(count, np.nan)
     if not seen.any():
         return levels
     # The same cells in every view, where there are such, so that uneven lighting does not pass for drift.
     always = air[seen].mean(axis=0) > 0.98
     for index in np.flatnonzero(seen):
-        chosen = air[index] & always if (air[index] & always).mean() > 0.004 else air[index]
+        chosen = air[index] & always
+        if chosen.mean() < 0.004:  # Thin tissue may be among the rest, so only the brightest count.
+            chosen = air[index] & (smooth[index] > (0.99 - noise) * smooth[index][air[index]].max())
         levels[index] = np.median(cells[index][chosen])
     return levels
 
@@ -49,17 +55,17 @@ def filled_in(levels: np.ndarray) -> np.ndarray:
 
 def hidden_air_level(cells: np.ndarray, geometry: Geometry | None) -> float:
     """The air level of a scan that shows none, from the cylinder of water that would bulge as it does."""
-    brightest = float(np.percentile(cells.max(axis=(1, 2)), 95))
+    brightest = float(windows(cells, np.add).max() / 9)
     if geometry is None:
         return brightest
     across = int(lies_horizontally(geometry))
     depth = np.log(brightest / np.maximum(cells, 1e-4 * brightest))
     profile = np.median(depth.mean(axis=0), axis=across)
-    middle, edge = int(profile.argmax()), 0 if profile[0] < profile[-1] else len(profile) - 1
+    middle = int(profile.argmax())
     width = geometry.shape[1 - across] * geometry.pixel[across] * float(np.mean(geometry.sod / geometry.sdd))
-    reach = width * abs(edge - middle) / len(profile)
-    sag = (profile[middle] - profile[edge]) / (2 * _MU_WATER)
+    reach = width * max(middle, len(profile) - 1 - middle) / len(profile)
+    sag = profile[middle] / (2 * _MU_WATER)
     if not 0 < sag < reach:
         return brightest
     radius = min((reach**2 + sag**2) / (2 * sag), _LARGEST_RADIUS_MM)
-    return brightest * float(np.exp(max(2 * _MU_WATER * (radius - sag) - profile[edge], 0)))
+    return brightest * float(np.exp(2 * _MU_WATER * (radius - sag)))

@@ -50,7 +50,8 @@ def align(views: np.ndarray, geometry: Geometry, *, find_roll: bool) -> Alignmen
     if not len(band.anchors()):
         return None
     bands, (offset, sign, least) = [band], _search(band)
-    if least > GOOD_MATCH and geometry.shape[0] >= 28:  # The source's plane may be empty, or elsewhere.
+    # The source's plane may be empty or elsewhere, and a short scan has too few opposite rays in it.
+    if (least > GOOD_MATCH or not band.full_turn) and geometry.shape[0] >= 28:
         bands.append(Band(views, geometry, tall=True))
         if (found := _search(bands[1]))[2] < 0.8 * least:
             band, (offset, sign, least) = bands[1], found
@@ -60,8 +61,8 @@ def align(views: np.ndarray, geometry: Geometry, *, find_roll: bool) -> Alignmen
     roll = 0.0
     if find_roll and geometry.shape[0] >= 16 and band.full_turn:
         roll = _roll_by_symmetry(MeanView(views, geometry.angles_deg, band.view), band, offset, sign)
-    elif find_roll and geometry.shape[0] >= 16 and band is bands[0]:
-        roll = _roll_by_opposite_rays(band, offset, sign)
+    elif find_roll and geometry.shape[0] >= 16:
+        roll = _roll_by_opposite_rays(bands[0], offset, sign)
     if roll and band is not bands[-1]:
         band = min(bands, key=lambda other: other.lines(offset, roll).mismatch(offset, sign).sum())
     return _settled(band, offset, roll)
@@ -99,7 +100,7 @@ def _settled(band: Band, offset: float, roll: float) -> Alignment:
     offset, best = offsets[sign], reverse if reversal else stated
     nominal = lines.mismatch(0.0, sign)
     far = abs(offset) > 0.05 * band.columns
-    if abs(offset) < _SMALLEST_SHIFT_PIXELS or not clearly_better(best, nominal, by=0.25 if far else 0.01):
+    if abs(offset) < _SMALLEST_SHIFT_PIXELS or not clearly_better(best, nominal, by=0.4 if far else 0.01):
         offset, best = 0.0, nominal
     return Alignment(offset, roll, reversal, float(best.sum()))
 
@@ -152,7 +153,8 @@ def _roll_by_symmetry(mean: MeanView, band: Band, offset: float, sign: int) -> f
     roll = descend(lambda roll: cost(centre, roll), roll, _roll_step(band, size / 3), _roll_step(band, size))
     if abs(roll) < _roll_step(band, 2 * _SMALLEST_SHIFT_PIXELS):
         return 0.0
-    clear = clearly_better(mean.mismatch(centre, roll), mean.mismatch(centre, 0.0), by=0.05)
+    new, old = mean.mismatch(centre, roll), mean.mismatch(centre, 0.0)
+    clear = new.sum() < 0.7 * old.sum() or clearly_better(new, old, by=0.05)
     rolled, level = (band.lines(offset, turn).mismatch(offset, sign).sum() for turn in (roll, 0.0))
     return roll if clear and rolled < 1.05 * level + 0.002 else 0.0
 
@@ -177,7 +179,9 @@ def repeats_first_view(views: np.ndarray) -> bool:
         np.mean([np.var(a - b) for a, b in pairs])
         for pairs in ([(first, last)], [(first, second), (before_last, last)], [(first, third)])
     )
+    if (len(views) - 1) % 10 and 360 % (len(views) - 1):
+        return bool(closing < 0.2 * one_step)
     if two_steps > 1.5 * one_step:
         return bool(closing < one_step - (two_steps - one_step) / 6)
-    # Noise hides one step, so the number of views decides.
-    return (len(views) - 1) % 10 == 0 and bool(closing <= 1.5 * one_step)
+    # Noise hides one step, so the round number of steps decides.
+    return bool(closing <= 1.5 * one_step)

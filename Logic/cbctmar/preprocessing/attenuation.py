@@ -11,7 +11,7 @@ from ..progress import Progress, run_threaded
 from . import air
 from .blocks import spread, thumbnails
 from .defects import Filler, dead_in_flat, stuck_lines_and_points
-from .values import is_in_hu, is_whole, kind_of
+from .values import is_in_hu, is_whole, is_wrapped, kind_of
 
 DISPLAY_RANGE = 4.0
 """The line integral that a picture's white stands for."""
@@ -39,6 +39,10 @@ def to_line_integrals(
         raise InputError(
             "These values are those of a reconstructed volume in HU: use 'cbctmar correct-volume'."
         )
+    if values in (None, "counts") and is_wrapped(views):
+        for image in (*views, *(field for field in (flat, dark) if field is not None)):
+            image[image < 0] += 65_536
+        report["warnings"].append("The counts were unsigned but saved as signed, and were read as unsigned.")
     has_fields = flat is not None or dark is not None
     kind = values or ("counts" if has_fields else kind_of(views, is_scan=geometry is not None))
     if has_fields and kind not in ("counts", "transmission"):

@@ -17,6 +17,19 @@ def is_in_hu(views: np.ndarray) -> bool:
     return bool((tissue or air) and np.mean(sample < -4100) < 0.5 and np.mean(sample > 8000) < 0.05)
 
 
+def are_slices(views: np.ndarray) -> bool:
+    """Whether these are a volume's slices: in HU, or in grey values that are dark around a bright object."""
+    return len(views) > 1 and (is_in_hu(views) or (_is_large(views) and _is_bright_on_dark(_cells(views))))
+
+
+def is_wrapped(views: np.ndarray) -> bool:
+    """Whether unsigned 16-bit counts were saved as signed, so that the brightest turned negative."""
+    sample = _sample(views)
+    if sample.min() > -16_384 or not is_whole(views):
+        return False
+    return bool(np.abs(np.diff(sample % 65_536)).sum() < 0.7 * np.abs(np.diff(sample)).sum())
+
+
 def is_whole(views: np.ndarray) -> bool:
     """Whether the values are integers, as a detector gives them."""
     sample = _sample(views)
@@ -25,14 +38,12 @@ def is_whole(views: np.ndarray) -> bool:
 
 def kind_of(views: np.ndarray, *, is_scan: bool) -> str:
     """One of "counts", "transmission", "line-integrals" and, unless the views have a geometry, "display"."""
-    sample = _sample(views)
-    cells = thumbnails(spread(views, 12))
-    cells = np.where(np.isfinite(cells), cells, np.median(sample))
+    sample, cells = _sample(views), _cells(views)
     low, high = np.percentile(cells, [0.2, 99.8])
-    if low < -0.5 and high < -0.25 * low:
+    if low < -0.5 and high < -4 * low and np.mean(cells < 0.2 * low) > 0.2:
         raise InputError(
-            "The views are mostly negative: if they are log(I / I0), change their sign; "
-            "if they are counts, take off their offset."
+            "The views are far below zero: if they are log(I / I0), change their sign; "
+            "if they are counts, give their zero level as --dark."
         )
     if low == high:
         return "line-integrals" if high < 1 else "counts"
@@ -40,10 +51,10 @@ def kind_of(views: np.ndarray, *, is_scan: bool) -> str:
     dark_air = np.mean(sample <= 1e-6 * high) > 0.02
     bright_air = _plateau(cells, high, 0.04 * high) > 0.08
 
-    if is_whole(views) or np.percentile(sample, 90) > _LARGEST_USUAL_INTEGRAL:
-        if not is_scan and len(views) == 1:
-            return "display" if _is_display(views[0], bulge) else "counts"
-        if bulge < 0.5 or _plateau(cells, low, 0.03 * (high - low)) < 0.08 or low > 0.25 * high:
+    if _is_large(views):
+        if not is_scan and (len(views) == 1 or sample.max() <= 255):
+            return "display" if np.mean([_is_display(view) for view in spread(views, 5)]) > 0.5 else "counts"
+        if not _is_bright_on_dark(cells):
             return "counts"
         if not is_scan:
             return "display"
@@ -68,6 +79,15 @@ def _sample(views: np.ndarray) -> np.ndarray:
     return sample
 
 
+def _cells(views: np.ndarray) -> np.ndarray:
+    cells = thumbnails(spread(views, 12))
+    return np.where(np.isfinite(cells), cells, np.median(_sample(views)))
+
+
+def _is_large(views: np.ndarray) -> bool:
+    return is_whole(views) or bool(np.percentile(_sample(views), 90) > _LARGEST_USUAL_INTEGRAL)
+
+
 def _plateau(cells: np.ndarray, level: float, tolerance: float) -> float:
     """The share of the views' borders that stands at one level, as air does."""
     border = np.concatenate([cells[:, 0], cells[:, -1], cells[:, :, 0], cells[:, :, -1]], axis=1)
@@ -84,9 +104,9 @@ def _bulge(image: np.ndarray) -> float:
     level = (image - low) / max(high - low, 1e-30)
     inside = windows(level, np.minimum) > 0.04
     inside &= windows(level, np.maximum) < 0.96 if np.mean(level > 0.96) > 0.15 else True
-    y, x = (index - index.mean() for index in np.nonzero(inside)) if inside.sum() >= 12 else (None, None)
-    if x is None or y is None:  # Too small for a shape: the object is then what differs from the rest.
+    if inside.sum() < 12:  # Too small for a shape: the object is then what differs from the rest.
         return float(np.clip(1 - 2 * np.median(level), -0.4, 0.4))
+    y, x = (index - index.mean() for index in np.nonzero(inside))
     x, y = x / max(np.abs(x).max(), 1), y / max(np.abs(y).max(), 1)
     terms = np.stack([x * x, y * y, x * y, x, y, np.ones_like(x)], axis=1)
     xx, yy, xy = np.linalg.lstsq(terms, level[inside], rcond=None)[0][:3]
@@ -94,6 +114,21 @@ def _bulge(image: np.ndarray) -> float:
     return float(-curvatures[np.abs(curvatures).argmax()])
 
 
-def _is_display(image: np.ndarray, bulge: float) -> bool:
-    """Whether bone is bright in a single image."""
-    return bulge > (-0.5 if np.nanmax(image) <= 255 else 0)
+def _is_bright_on_dark(cells: np.ndarray) -> bool:
+    low, high = np.percentile(cells, [0.2, 99.8])
+    on_dark = _plateau(cells, low, 0.03 * (high - low)) > 0.08 and low < 0.25 * high
+    return bool(on_dark and _bulge(cells.mean(axis=0)) > 0.5)
+
+
+def _is_display(image: np.ndarray) -> bool:
+    """Whether bone is bright in one image. A picture is taken to be so unless its background is white."""
+    cells, sample = _cells(image[None])[0], _sample(image[None])
+    low, high = np.percentile(cells, [2, 98])
+    level = (cells - low) / max(high - low, 1e-30)
+    even = windows(level, np.maximum) - windows(level, np.minimum) < 0.04
+    dark_background = np.mean(even & (level < 0.25)) - np.mean(even & (level > 0.75))
+    bulge = _bulge(cells)
+    is_picture = sample.max() <= 255 or np.mean(sample == 0) > 0.01 or not (sample % 257).any()
+    if is_picture:
+        return bool(dark_background > -0.1 and (dark_background > 0.03 or bulge > -0.4))
+    return bool(bulge > 0.1 and dark_background > -0.1)
