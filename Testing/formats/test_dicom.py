@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import gdcm
 import numpy as np
@@ -156,6 +157,15 @@ def test_compressed_series(tmp_path, syntax):
     os.truncate(files[0], files[0].stat().st_size - 200)
     with pytest.raises(InputError, match=f"{files[0].name} is truncated"):
         read_volume(tmp_path)
+
+
+@pytest.mark.parametrize("syntax", ["ExplicitVRLittleEndian", "JPEGLSLossless", "JPEG2000Lossless"])
+def test_signed_values_of_13_bits(tmp_path, syntax):
+    for file in save_series(
+        tmp_path, stored_values().astype("<i2") - 1024, BitsStored=13, HighBit=12, RescaleIntercept=0
+    ):
+        compress(file, syntax)
+    assert_same(read_volume(tmp_path), AXIAL)
 
 
 def test_a_wrong_size_in_a_jpeg_ls_series_is_refused(tmp_path):
@@ -327,6 +337,20 @@ def test_metal_does_not_wrap_around(tmp_path, name, peak, tolerance):
     image[3, 4, 5] = peak
     write_volume(image, tmp_path / name)
     assert_same(simpleitk_reads(tmp_path / name), image, tolerance)
+
+
+@pytest.mark.skipif(not shutil.which("dciodvfy"), reason="dicom3tools is not installed")
+def test_a_scanners_series_from_pydicoms_samples(tmp_path):
+    disc = Path(pydicom.__file__).parent / "data/test_files/dicomdirtests"
+    with pytest.raises(InputError, match="Slices are missing"):
+        read_volume(disc / "77654033")
+    image = read_volume(disc / "98892001")
+    assert_same(image, simpleitk_reads(disc / "98892001/CT5N"))
+    write_volume(image, tmp_path / "out")
+    assert_same(simpleitk_reads(tmp_path / "out"), image)
+    assert (
+        b"Error" not in subprocess.run(["dciodvfy", first_file(tmp_path / "out")], capture_output=True).stderr
+    )
 
 
 def test_absurd_values_saturate(tmp_path):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pydicom
 from pydicom import Dataset, uid
-from pydicom.pixels import get_decoder, iter_pixels
+from pydicom.pixels import get_decoder, pixel_array
 
 from ...errors import Cancelled, InputError
 from .sniff import is_dicom
@@ -139,12 +139,13 @@ def _jpeg_ls_fits(tags: Dataset, start: int) -> bool:
 def read_frames(tags: Dataset) -> Iterator[np.ndarray]:
     """The stored values of each frame in turn."""
     path = path_of(tags)
-    # pydicom streams frames from a file only if it has the standard's preamble and is not deflated.
-    streams = tags.preamble is not None and not tags.file_meta.TransferSyntaxUID.is_deflated
-    frames = iter_pixels(path if streams else tags, raw=True)
-    for _ in range(frame_count(tags)):
+    with reading(path):
+        whole = pydicom.dcmread(path, force=True)
+        whole.file_meta = tags.file_meta
+    # pydicom 3.0's iter_pixels fails on compressed signed values of under 16 bits.
+    for index in range(frame_count(tags)):
         with reading(path):
-            frame = next(frames).reshape(tags.Rows, tags.Columns)
+            frame = pixel_array(whole, index=index, raw=True).reshape(tags.Rows, tags.Columns)
         yield frame
 
 

@@ -98,9 +98,9 @@ def _parse(text: str, name: str) -> np.ndarray:
     text = re.sub(r'"(.*?)"', lambda cell: cell[1].replace(",", ".") if is_number(cell[1]) else cell[1], text)
     lines = [re.split("#|%|//", line)[0] for line in text.split("\n")]
     words = [re.findall(r'[^\s;"|\[\]{}\x1a]+', line) for line in lines]
-    # Commas are decimal if something else separates the numbers, and no number has a point.
-    data = [row for row in words if any(is_number(word.split(",")[0]) for word in row[:1])]
-    decimal = all(word.count(",") < 2 and "." not in word and word[-1] != "," for row in data for word in row)
+    # Commas are decimal if something else already separates the numbers.
+    data = [word for row in words if row and is_number(row[0].split(",")[0]) for word in row if "," in word]
+    decimal = all(is_number(word) and word[-1] != "," for word in data)
     rows: list[list[float]] = []
     for number, row in enumerate(words, 1):
         cells = [cell for word in row for cell in ([word] if decimal else word.split(",")) if cell]
