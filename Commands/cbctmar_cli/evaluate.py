@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from cbctmar.errors import InputError
 from cbctmar.methods import INPAINTERS, SEGMENTERS, MethodOptions
@@ -16,6 +17,7 @@ _TASKS = {
     "correct": "the corrected volume",
     "volume": "correct-volume on the clipped, uncorrected volume",
     "lesions": "the contrast of a fracture and a lucency beside a screw",
+    "radiographs": "what unet marks on real radiographs",
 }
 
 
@@ -72,36 +74,52 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, progress: Progress) -> None:
     from cbctmar.io.atomic import atomic_path
     from cbctmar.io.picture import write_picture
-    from cbctmar_training.evaluation.sets import load_cases
-    from cbctmar_training.evaluation.sheet import Sheet
+    from cbctmar_training.evaluation.radiographs import evaluate_radiographs
     from cbctmar_training.evaluation.tables import as_csv, markdown
-    from cbctmar_training.evaluation.tasks import evaluate
 
     folder = arguments.output or arguments.cache / "evaluation"
     if folder.exists() and not folder.is_dir():
         raise InputError(f"The output {folder} is a file; give a folder.")
+    names = ("backend", "enlarge", "segmenter_weights", "inpainter_weights")
+    tuning = MethodOptions(
+        **{name: value for name in names if (value := getattr(arguments, name)) is not None}
+    )
+    if arguments.task != "radiographs":
+        stem = folder / f"{arguments.set}-{arguments.task}"
+        rows, picture = _score_set(arguments, tuning, progress)
+    elif arguments.cases or arguments.inpainter or arguments.segmenter not in (None, ["unet"]):
+        raise InputError("The task 'radiographs' scores only the segmenter unet, and has no cases to choose.")
+    else:
+        stem = folder / "radiographs"
+        rows, picture = evaluate_radiographs(arguments.data / "radiographs", tuning, progress)
+
+    table = markdown(rows)
+    say(arguments, table)
+    for suffix, text in ((".md", table), (".csv", as_csv(rows))):
+        with atomic_path(stem.with_suffix(suffix)) as temporary:
+            temporary.write_text(text, encoding="utf-8")
+    write_picture(picture, stem.with_suffix(".png"))
+    say(arguments, f"Wrote {stem}.md, .csv and .png.")
+
+
+def _score_set(arguments: argparse.Namespace, tuning: MethodOptions, progress: Progress) -> tuple[list, Any]:
+    """The rows and the contact sheet."""
+    from cbctmar_training.evaluation.sets import load_cases
+    from cbctmar_training.evaluation.sheet import Sheet
+    from cbctmar_training.evaluation.tasks import evaluate
+
     names = arguments.cases or {"inpaint": ["metal"], "lesions": ["lesions"]}.get(arguments.task)
-    tuning = ("backend", "enlarge", "segmenter_weights", "inpainter_weights")
     sheet = Sheet()
     rows = evaluate(
         load_cases(arguments.set, names, data=arguments.data, cache=arguments.cache, progress=progress),
         task=arguments.task,
         segmenters=arguments.segmenter or ["auto"],
         inpainters=arguments.inpainter or ["auto"],
-        options=MethodOptions(
-            **{name: value for name in tuning if (value := getattr(arguments, name)) is not None}
-        ),
+        options=tuning,
         margin=arguments.margin,
         frequency_split=arguments.frequency_split,
         sheet=sheet,
     )
     if not rows:
         raise InputError(f"The task '{arguments.task}' has nothing to score in those cases.")
-    table = markdown(rows)
-    say(arguments, table)
-    stem = folder / f"{arguments.set}-{arguments.task}"
-    for suffix, text in ((".md", table), (".csv", as_csv(rows))):
-        with atomic_path(stem.with_suffix(suffix)) as temporary:
-            temporary.write_text(text, encoding="utf-8")
-    write_picture(sheet.picture(), stem.with_suffix(".png"))
-    say(arguments, f"Wrote {stem}.md, .csv and .png.")
+    return rows, sheet.picture()

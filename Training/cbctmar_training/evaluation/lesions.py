@@ -49,7 +49,7 @@ def lesion_scores(
     Each score is a share of the contrast that the lesion truly adds. `kept` is what it adds after
     correction, `false` is what appears in its place in the intact bone, and `seen` is their sum.
     """
-    scores = {}
+    scores: dict[str, float] = {}
     for name, value in lesions.items():
         true = true_lesions[name] - true_intact[name]
         kept, false = (value - intact[name]) / true, (intact[name] - true_intact[name]) / true

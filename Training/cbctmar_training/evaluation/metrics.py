@@ -19,7 +19,7 @@ RANGE_HU = (-1000, 3071)
 
 def segmentation_scores(found: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     """Dice, IoU, recall and the false-positive rate of a boolean trace, over all its pixels together."""
-    hits, marked, metal = (np.count_nonzero(mask) for mask in (found & truth, found, truth))
+    hits, marked, metal = (int(np.count_nonzero(mask)) for mask in (found & truth, found, truth))
     return {
         "dice": 2 * hits / (marked + metal) if metal else math.nan,
         "iou": hits / (marked + metal - hits) if metal else math.nan,

@@ -210,7 +210,7 @@ RECIPES = {
     "clean-cast": Recipe("ankle", (), Protocol(kv=80), cast=True),
     "clean-low-dose": Recipe("lower-leg", (), Protocol(photons=5000, arc_deg=210), cast=True, cortex_hu=2000),
     "clean-truncated": Recipe(
-        "knee", (), Protocol(pixel=0.35, motion_mm=1.5, motion_deg=0.5), width_mm=190, table=True
+        "thigh", (), Protocol(pixel=0.35, motion_mm=1.5, motion_deg=0.5), width_mm=190, table=True
     ),
 }
 """Both sets follow these recipes, each with its own subjects and seeds."""

@@ -60,8 +60,13 @@ def as_csv(rows: Sequence[Row]) -> str:
     writer.writeheader()
     for row in rows:
         values = {name: value for name, value in row.values.items() if not math.isnan(value)}
-        writer.writerow({"case": row.case, "method": row.method, "group": row.group, **values})
+        writer.writerow({"case": _as_text(row.case), "method": row.method, "group": row.group, **values})
     return text.getvalue()
+
+
+def _as_text(name: str) -> str:
+    """A file's name that a spreadsheet will not run as a formula."""
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
 
 
 def _columns(rows: Sequence[Row]) -> list[str]:
@@ -71,7 +76,16 @@ def _columns(rows: Sequence[Row]) -> list[str]:
 
 
 def _table(rows: Sequence[Row]) -> str:
-    columns = [["scan", *(row.case for row in rows), "mean", "ratio of means", "lowest", "highest"]]
+    columns = [
+        [
+            "scan",
+            *(row.case.replace("|", "\\|") for row in rows),
+            "mean",
+            "ratio of means",
+            "lowest",
+            "highest",
+        ]
+    ]
     for name in _columns(rows):
         title, scale = _SHOWN_AS.get(name, (name, 1.0))
         values = [row.values.get(name, math.nan) * scale for row in rows]

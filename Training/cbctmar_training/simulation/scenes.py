@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from cbctmar.errors import InputError
-from cbctmar.grid import Grid
 from numpy.random import Generator
 from numpy.typing import ArrayLike
+
+from cbctmar.errors import InputError
+from cbctmar.grid import Grid
 
 from .anatomy import procedural
 from .anatomy.ct import ct_anatomy, read_ct
@@ -54,7 +55,7 @@ def random_phantom(
 
     teeth: list[Tooth] = []
     if anatomy == "ct":
-        ct = read_ct(ct_files[rng.integers(len(ct_files))])
+        ct = read_ct(ct_files[int(rng.integers(len(ct_files)))])
         hu = ct_anatomy(rng, ct, grid, margin_mm=margin_mm, level=level, cortex_hu=cortex_hu)
     elif anatomy == "jaws":
         hu, teeth = procedural.jaws(rng, grid, margin_mm=margin_mm, cortex_hu=cortex_hu)

@@ -141,7 +141,7 @@ def thread(*, core: float, crest: float, pitch: float, start: float, stop: float
 def frame_along(direction: ArrayLike, outward: ArrayLike | None = None) -> np.ndarray:
     """A rotation that takes +z to `direction`, and +x as near to `outward` as it can."""
     z = np.divide(direction, np.linalg.norm(direction))
-    y = np.cross(z, np.eye(3)[np.argmin(np.abs(z))] if outward is None else outward)
+    y = np.cross(z, np.eye(3)[np.argmin(np.abs(z))] if outward is None else np.asarray(outward))
     y /= np.linalg.norm(y)
     return np.stack([np.cross(y, z), y, z], axis=1)
 

@@ -22,7 +22,9 @@ def voxelise(solid: Solid, voxel: float) -> list[tuple[np.ndarray, Grid]]:
     corner = np.asarray(solid.low, np.float64) - voxel
 
     def distance(cells: np.ndarray, size: int) -> np.ndarray:
-        centers = (cells.astype(np.float32) + 0.5) * np.float32(size * voxel) + np.float32(corner)[:, None]
+        centers = (cells.astype(np.float32) + 0.5) * np.float32(size * voxel) + corner[:, None].astype(
+            np.float32
+        )
         chunks = np.array_split(centers, centers.shape[1] // 32768 + 1, axis=1)
         return np.concatenate([solid.distance(np.ascontiguousarray(chunk)) for chunk in chunks])
 
