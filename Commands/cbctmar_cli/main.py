@@ -32,6 +32,7 @@ COMMANDS = {
     "simulate": "Simulate scans with implants, for training and testing",
     "train": "Train or fine-tune a network",
     "evaluate": "Score methods on simulated scans",
+    "reproduce": "Train and score the two papers' methods, and write their tables",
     "check-gpu": "Compare the astra backend with the CPU, and time both",
 }
 """Each is a module of this package with `add_arguments(parser)` and `run(arguments, progress)`."""

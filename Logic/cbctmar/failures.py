@@ -21,4 +21,4 @@ def explain(error: BaseException) -> str:
         return f"{reason.rstrip('.')}{where}."
     if isinstance(error, OSError):
         return text
-    return f"Unexpected {type(error).__name__} ({text.rstrip('.')}); --verbose shows where it arose."
+    return f"Unexpected {type(error).__name__} ({text.rstrip('.')}); add --verbose to see where it arose."

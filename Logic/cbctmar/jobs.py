@@ -13,6 +13,7 @@ from .io.outputs import Outputs, check_writable, write_together
 from .io.picture import check_picture_path, comparison, write_picture
 from .io.report import check_report_path, write_report
 from .io.scans import input_files, read_scan
+from .io.sources import volume_files
 from .io.stacks import check_stack_output, read_trace, write_stack
 from .io.volumes import check_volume_output, read_volume, write_volume
 from .progress import Progress, silent
@@ -66,7 +67,7 @@ def correct(job: Job, progress: Progress = silent) -> Finished:
 
 
 def correct_volume(job: Job, progress: Progress = silent) -> Finished:
-    run = _Run("correct-volume", job, check_volume_output, [job.source])
+    run = _Run("correct-volume", job, check_volume_output, volume_files(job.source))
     image = run.read(read_volume, progress)
     result = cbctmar.correct_volume(image, **job.processing, progress=progress)
     dicom = image.GetMetaData("cbctmar.source") if image.HasMetaDataKey("cbctmar.source") else None
@@ -95,7 +96,7 @@ def convert(
     source: Path, output: Path, *, series: str | None, like: Path | None, progress: Progress = silent
 ) -> None:
     check_volume_output(output)
-    check_writable([output], [source, like])
+    check_writable([output], [*volume_files(source), like])
     write_volume(read_volume(source, series=series, progress=progress), output, like=like, progress=progress)
 
 

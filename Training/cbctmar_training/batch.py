@@ -22,7 +22,7 @@ from cbctmar.io.outputs import Outputs, check_writable
 from cbctmar.io.picture import contact_sheet, write_picture
 from cbctmar.io.report import plain, read_report
 from cbctmar.io.scans import input_files
-from cbctmar.io.sources import holds_volume
+from cbctmar.io.sources import holds_volume, volume_files
 from cbctmar.methods import MethodOptions
 from cbctmar.progress import Progress, silent
 
@@ -107,7 +107,7 @@ def correct_case(case: Case, *, output: Path, settings: Mapping[str, Any], exten
         reading = {name: settings[name] for name in settings.keys() & _SCAN_READING}
         processing = {name: settings[name] for name in settings.keys() - _NOT_SCAN_PROCESSING}
     trace = settings.get("trace")
-    inputs = [case.source] if is_volume else input_files(case.source, **reading)
+    inputs = volume_files(case.source) if is_volume else input_files(case.source, **reading)
     options = settings.get("options")
     inputs += [path for path in (trace, *(astuple(options) if options else ())) if isinstance(path, Path)]
     folder, volume = output / case.name, "dicom" if extension == "dicom" else f"{case.name}.{extension}"

@@ -1,14 +1,14 @@
 """One map over many items: in this process, on local Dask workers, or on a Dask cluster."""
 
 import logging
-import os
-import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.util import find_spec
 from typing import Any, TypeVar
+from uuid import uuid4
 
 from cbctmar.errors import Cancelled, InputError
 from cbctmar.limits import available_memory
@@ -20,6 +20,10 @@ Outcome = TypeVar("Outcome")
 THREADS_PER_WORKER = 8
 BYTES_PER_WORKER = 8e9
 CONNECT_SECONDS = 15
+
+_LOST = "The connection to the Dask scheduler was lost; run the command again to resume."
+
+logger = logging.getLogger(__name__)
 
 
 def run_all(
@@ -104,27 +108,29 @@ def _client(scheduler: str | None, workers: int) -> Iterator[Any]:
 def _gather(
     client: Any, function: Callable[[Item], Outcome], items: Sequence[Item], waiting: Callable[[], object]
 ) -> Iterator[tuple[Item, Outcome | Exception]]:
-    from distributed import KilledWorker, as_completed
+    """Hands out one item for each free thread, so that workers which join late get their share."""
+    from distributed import KilledWorker, wait
 
-    futures = {
-        client.submit(partial(_attempt, function, item), key=f"cbctmar-{os.urandom(8).hex()}"): item
-        for item in items
-    }
-    finished = as_completed(futures, loop=client.loop)
-    while futures:
-        if not finished.has_ready():
-            waiting()
-            time.sleep(0.1)
-            continue
-        future = next(finished)
-        item = futures.pop(future)
+    queue, running = deque(items), {}
+    while queue or running:
+        waiting()
         try:
-            outcome = future.result()
-        except KilledWorker:
-            outcome = InputError("Every worker that tried it died, probably for lack of memory.")
-        except CancelledError as error:
-            raise InputError(
-                "The connection to the Dask scheduler was lost; run the command again to resume."
-            ) from error
-        future.release()
-        yield item, outcome
+            threads = sum(client.nthreads().values())
+        except (OSError, RuntimeError) as error:
+            raise InputError(_LOST) from error
+        if not threads and not running:
+            logger.warning("The Dask scheduler has no workers yet, so the work waits for them.")
+        while queue and len(running) < max(threads, 1):
+            item = queue.popleft()
+            running[client.submit(partial(_attempt, function, item), key=f"cbctmar-{uuid4().hex}")] = item
+        with client.as_current(), suppress(TimeoutError, CancelledError):
+            wait(list(running), timeout=0.5, return_when="FIRST_COMPLETED")
+        for future in [future for future in running if future.done()]:
+            try:
+                outcome = future.result()
+            except KilledWorker:
+                outcome = InputError("Every worker that tried it died, probably for lack of memory.")
+            except CancelledError as error:
+                raise InputError(_LOST) from error
+            future.release()
+            yield running.pop(future), outcome

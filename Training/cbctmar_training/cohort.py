@@ -13,6 +13,8 @@ from typing import Any
 
 from cbctmar.errors import InputError
 from cbctmar.io.atomic import is_litter
+from cbctmar.io.dicom.files import frame_count, read_tags, reading
+from cbctmar.io.image_files import is_image_file
 from cbctmar.io.scans import input_files
 from cbctmar.io.text import parse_number, read_text
 
@@ -24,7 +26,10 @@ _CASE_SUFFIXES = (
 )
 _SOURCE_COLUMNS = ("scan", "volume", "path", "source", "input", "file", "folder")
 _NAME_COLUMNS = ("name", "id", "case")
-_DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+_RESERVED = re.compile(
+    r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)|summary\.csv$|contact-sheet\.jpg$", re.IGNORECASE
+)
+"""Windows' devices, and the files that `batch` writes beside the cases."""
 
 
 @dataclass(frozen=True)
@@ -50,22 +55,44 @@ def read_cohort(path: Path, *, skip: Path | None = None) -> list[Case]:
 def _from_folder(folder: Path, skip: Path | None) -> list[Case]:
     entries = sorted(entry for entry in folder.iterdir() if not is_litter(entry))
     entries = [entry for entry in entries if skip is None or entry.resolve() != skip.resolve()]
-    entries = [entry for entry in entries if entry.is_dir() or entry.name.lower().endswith(_CASE_SUFFIXES)]
+    entries = [entry for entry in entries if _could_be_case(entry)]
+    if (folder / "scan.toml").is_file():
+        raise InputError(
+            f"{folder} is one scan, not a cohort; use 'cbctmar correct', or name the folder above."
+        )
     described: set[Path] = set()
     for entry in entries:
         if entry.suffix.lower() in (".toml", ".xtekct"):
             with suppress(InputError, OSError):  # the case reports this itself when it runs
                 files = [file.resolve() for file in input_files(entry) if file.resolve() != entry.resolve()]
                 described.update(files, (file.parent for file in files))
-    return [
-        Case(_stem(entry), entry, _beside(entry)) for entry in entries if entry.resolve() not in described
-    ]
+    firsts = {_identity(entry): entry for entry in reversed(entries) if entry.resolve() not in described}
+    return [_case_at(entry) for entry in sorted(firsts.values())]
 
 
-def _beside(entry: Path) -> dict[str, Any]:
-    """`knee.xml` is the RTK geometry of `knee.mha`."""
-    geometry = entry.with_name(f"{_stem(entry)}.xml")
-    return {"geometry": geometry} if geometry.is_file() else {}
+def _identity(entry: Path) -> object:
+    """The same for the loose slices of one DICOM series, any of which stands for them all."""
+    with suppress(InputError):
+        tags = read_tags(entry) if entry.suffix.lower() == ".dcm" and entry.is_file() else None
+        with reading(entry):
+            if tags is not None and frame_count(tags) == 1:
+                return tags.get("SeriesInstanceUID") or entry
+    return entry
+
+
+def _case_at(entry: Path) -> Case:
+    """A folder with one stack or volume stands for that file. `knee.xml` is `knee.mha`'s RTK geometry."""
+    source = entry
+    if entry.is_dir():
+        with suppress(OSError):
+            inside = [file for file in entry.iterdir() if not is_litter(file) and _could_be_case(file)]
+            source = inside[0] if len(inside) == 1 and is_image_file(inside[0]) else entry
+    geometry = source.with_name(f"{_stem(source)}.xml")
+    return Case(_stem(entry), source, {"geometry": geometry} if geometry.is_file() else {})
+
+
+def _could_be_case(entry: Path) -> bool:
+    return entry.is_dir() or entry.name.lower().endswith(_CASE_SUFFIXES)
 
 
 def _from_table(table: Path) -> list[Case]:
@@ -182,4 +209,4 @@ def _named_apart(cases: list[Case]) -> list[Case]:
 def _safe(name: str) -> str:
     name = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", name)
     name = name.encode(errors="replace")[:180].decode(errors="ignore").replace("?", "_").strip(". ") or "case"
-    return f"_{name}" if _DEVICE_NAME.match(name) else name
+    return f"_{name}" if _RESERVED.match(name) else name

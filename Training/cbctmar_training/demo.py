@@ -17,14 +17,14 @@ from .simulation.scanner import Scanner
 from .simulation.showcase import demo_phantom
 from .simulation.simulator import simulate
 
+GEOMETRY = Geometry.circle(sod=392, sdd=580, pixel=0.68, shape=(176, 256), angles_deg=np.arange(300) * 1.2)
+
 _MARK = "# Simulated by `cbctmar demo`, which replaces this scan when it runs again.\n"
 
 
 def demo_scan(progress: Progress = silent) -> Scan:
-    """300 views of 256 x 176 pixels at 90 kV, with scatter and photon noise."""
-    angles = np.linspace(0, 360, 300, endpoint=False)
-    geometry = Geometry.circle(sod=392, sdd=580, pixel=0.68, shape=(176, 256), angles_deg=angles)
-    scanner = Scanner(geometry=geometry, kv=90, photons=100_000, scatter=0.4, blur=0.4)
+    """At 90 kV, with scatter and photon noise."""
+    scanner = Scanner(geometry=GEOMETRY, kv=90, photons=100_000, scatter=0.4, blur=0.4)
     return simulate(demo_phantom(), scanner, seed=0, progress=progress).scan()
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import SimpleITK as sitk
 
+from .image_files import is_image_file, read_header
+from .image_headers import storage_of
 from .scans import describe_scan, is_volume
 from .volumes import read_volume
 
@@ -13,6 +15,20 @@ from .volumes import read_volume
 def holds_volume(source: Path, reading: Mapping[str, Any]) -> bool:
     """What the keywords for reading it imply, or else what its files say."""
     return "series" in reading or (not reading.keys() & {"geometry", "sod", "sdd"} and is_volume(source))
+
+
+def volume_files(source: Path) -> list[Path]:
+    """What `read_volume` reads: also the voxels beside a header, and the other slices beside one slice."""
+    if not source.is_file():
+        return [source]
+    if is_image_file(source):
+        read_header(source)
+        return [source, storage_of(source).file]
+
+    from .dicom.files import path_of
+    from .dicom.series import find_series
+
+    return [source, *{path_of(one.tags) for series in find_series(source) for one in series}]
 
 
 def describe(source: Path, reading: Mapping[str, Any]) -> dict[str, Any]:
