@@ -36,6 +36,8 @@ def read_angles(path: str | Path) -> np.ndarray:
     else:
         column = _angle_column([cells for _, cells in rows], headings, name)
         heading = headings[column] if len(rows[0][1]) > 1 and column < len(headings) else heading
+        if len(rows[0][1]) == 1:
+            rows = [(n, [delimiter.join(cells)]) for n, cells in rows]
         chosen = [(n, cells[column] if column < len(cells) else "") for n, cells in rows]
     for n, cell in chosen:
         if not is_number(cell):

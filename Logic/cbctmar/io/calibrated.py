@@ -7,10 +7,12 @@ import numpy as np
 
 from ..errors import InputError
 from ..geometry import Geometry
-from ..preprocessing.alignment import GOOD_MATCH, Alignment, align, on_markers, repeats_first_view
+from ..preprocessing.alignment import GOOD_MATCH, Alignment, align, on_markers
 from ..preprocessing.axis import lies_horizontally
+from ..preprocessing.closure import repeats_first_view, stops_short
 from ..progress import Progress
 from .acquisition import Settings
+from .choices import AXES
 from .circle import Circle, direction_of
 from .description import Description
 from .rtk_xml import turns
@@ -49,7 +51,7 @@ def calibrated(
 
 
 def _completed(views: np.ndarray, circle: Circle, settings: Settings, report: dict[str, Any]) -> Circle:
-    estimated = report["estimated"]
+    estimated, is_stack = report["estimated"], report["format"] == "stack"
     if settings.angles is None and _ends_on_arc(views, settings.arc):
         circle = replace(circle, angles_deg=circle.angles_deg * len(views) / (len(views) - 1))
         estimated["last_view_ends_arc"] = True
@@ -60,6 +62,14 @@ def _completed(views: np.ndarray, circle: Circle, settings: Settings, report: di
         other = align(views, lying.geometry, find_roll=find_roll)
         if other and other.mismatch < min(_NO_MATCH, 0.6 * (found.mismatch if found else 1)):
             circle, found, estimated["axis"] = lying, other, "horizontal"
+    if (
+        is_stack
+        and settings.angles is None
+        and (found is None or found.reverse is None or found.mismatch > GOOD_MATCH / 3)
+    ):
+        _refuse_transposed(views, circle, settings, found.mismatch if found else 1.0)
+    if settings.angles is None and settings.arc is None and stops_short(views):
+        raise InputError("The last view does not lead back to the first: give the arc, even if it is 360.")
     if found is None:
         if settings.direction is None or settings.offset is None:
             report["warnings"].append(
@@ -70,7 +80,6 @@ def _completed(views: np.ndarray, circle: Circle, settings: Settings, report: di
 
     report["opposite_ray_mismatch"] = round(found.mismatch, 4)
     if found.mismatch > _NO_MATCH:
-        _refuse_transposed(views, circle, settings)
         report["warnings"].append(
             "Opposite views do not match, so the geometry is unconfirmed: check the arc, the axis "
             "and the views' order."
@@ -98,6 +107,11 @@ def _completed(views: np.ndarray, circle: Circle, settings: Settings, report: di
             "direction": direction_of(circle.angles_deg),
             "direction_clear": found.reverse is not None,
         }
+        if found.reverse is None and found.mismatch <= _NO_MATCH and settings.angles is None:
+            report["warnings"].append(
+                "The views fit both directions of rotation, so ccw was taken: if edges are doubled, "
+                "give --direction cw."
+            )
         if found.reverse and settings.angles is not None:
             report["warnings"].append(
                 "The views fit the listed angles with the other sign, so that was used."
@@ -120,16 +134,21 @@ def _ends_on_arc(views: np.ndarray, arc: float | None) -> bool:
     return count > 8 and (20 * arc / (count - 1)) % 1 == 0 and (20 * arc / count) % 1 != 0
 
 
-def _refuse_transposed(views: np.ndarray, circle: Circle, settings: Settings) -> None:
-    for axis, order in ((1, "[row, view, column]"), (2, "[row, column, view]")):
+def _refuse_transposed(views: np.ndarray, circle: Circle, settings: Settings, mismatch: float) -> None:
+    """Try the other two axes as the views' axis, on a thinned stack."""
+    for axis, place in ((1, "second"), (2, "last")):
         turned = np.moveaxis(views, axis, 0)
-        angles = np.linspace(0, settings.arc or 360, len(turned), endpoint=False)
-        trial = replace(circle, shape=turned.shape[1:], angles_deg=angles, offset=0.0)
-        for lying in ("vertical", "horizontal"):
-            found = align(turned, replace(trial, axis=lying).geometry, find_roll=False)
-            if found and found.reverse is not None and found.mismatch < GOOD_MATCH / 2:
+        step, down, along = (-(-n // 96) for n in turned.shape)
+        angles = np.linspace(0, settings.arc or 360, len(turned), endpoint=False)[::step]
+        thin = np.ascontiguousarray(turned[::step, ::down, ::along])
+        pixel = circle.pixel[0] * along, circle.pixel[1] * down
+        trial = replace(circle, shape=thin.shape[1:], pixel=pixel, angles_deg=angles, offset=0.0)
+        for lying in AXES:
+            found = align(thin, replace(trial, axis=lying).geometry, find_roll=False)
+            if found and found.reverse is not None and found.mismatch < min(GOOD_MATCH, mismatch) / 3:
                 raise InputError(
-                    f"The stack seems to be transposed, as {order}: save it as [view, row, column]."
+                    f"The stack seems to be transposed, with the views along its {place} axis: "
+                    "save it as [view, row, column]."
                 )
 
 

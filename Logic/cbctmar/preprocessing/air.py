@@ -4,7 +4,7 @@ import numpy as np
 
 from ..geometry import Geometry
 from .axis import lies_horizontally
-from .blocks import windows
+from .blocks import despeckled, windows
 
 _FLATNESS = 0.03
 _SPREAD = 0.08
@@ -17,7 +17,7 @@ def air_levels(cells: np.ndarray) -> np.ndarray:
 
     Air is the brightest thing in a view, and flat, which the thin edge of a body is not.
     """
-    count = len(cells)
+    count, cells = len(cells), _without_hot_spots(cells)
     smooth = windows(cells, np.add) / 9
     top = np.maximum(smooth.reshape(count, -1).max(axis=1), 1e-30)[:, None, None]
     bright = smooth > (1 - _SPREAD) * top
@@ -55,7 +55,7 @@ def filled_in(levels: np.ndarray) -> np.ndarray:
 
 def hidden_air_level(cells: np.ndarray, geometry: Geometry | None) -> float:
     """The air level of a scan that shows none, from the cylinder of water that would bulge as it does."""
-    brightest = float(windows(cells, np.add).max() / 9)
+    brightest = float(windows(_without_hot_spots(cells), np.add).max() / 9)
     if geometry is None:
         return brightest
     across = int(lies_horizontally(geometry))
@@ -69,3 +69,8 @@ def hidden_air_level(cells: np.ndarray, geometry: Geometry | None) -> float:
         return brightest
     radius = min((reach**2 + sag**2) / (2 * sag), _LARGEST_RADIUS_MM)
     return brightest * float(np.exp(2 * _MU_WATER * (radius - sag)))
+
+
+def _without_hot_spots(cells: np.ndarray) -> np.ndarray:
+    usual = despeckled(cells)
+    return np.where(cells > (1 + _SPREAD) * usual, usual, cells)

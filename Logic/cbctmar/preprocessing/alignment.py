@@ -6,7 +6,6 @@ import numpy as np
 
 from ..geometry import Geometry
 from .axis import lies_horizontally
-from .blocks import thumbnails
 from .markers import marker_sinogram
 from .matching import adjusted, clearly_better, descend
 from .opposite_rays import Band, Lines, is_full_turn
@@ -60,12 +59,16 @@ def align(views: np.ndarray, geometry: Geometry, *, find_roll: bool) -> Alignmen
 
     roll = 0.0
     if find_roll and geometry.shape[0] >= 16 and band.full_turn:
-        roll = _roll_by_symmetry(MeanView(views, geometry.angles_deg, band.view), band, offset, sign)
+        mean = MeanView(views, geometry.angles_deg, band.view, band.axis_column + offset)
+        roll = _roll_by_symmetry(mean, band, offset, sign)
     elif find_roll and geometry.shape[0] >= 16:
         roll = _roll_by_opposite_rays(bands[0], offset, sign)
     if roll and band is not bands[-1]:
         band = min(bands, key=lambda other: other.lines(offset, roll).mismatch(offset, sign).sum())
-    return _settled(band, offset, roll)
+    settled = _settled(band, offset, roll)
+    if settled.reverse is None and len(bands) == 1 and geometry.shape[0] >= 28:
+        return replace(settled, reverse=_settled(Band(views, geometry, tall=True), offset, roll).reverse)
+    return settled
 
 
 def on_markers(views: np.ndarray, geometry: Geometry, found: Alignment) -> Alignment:
@@ -83,10 +86,12 @@ def on_markers(views: np.ndarray, geometry: Geometry, found: Alignment) -> Align
         return found
     band, sign = Band(*markers), -1 if found.reverse else 1
     lines = band.lines(0.0, 0.0)
-    shift = _refined(band, lines, 0.0, sign)
+    start = min([0.0, *lines.likely_offsets(sign)], key=lambda shift: lines.mismatch(shift, sign).sum())
+    shift = _refined(band, lines, start, sign)
     best = lines.mismatch(shift, sign)
     clear = best.sum() < GOOD_MATCH and clearly_better(best, lines.mismatch(0.0, sign), by=0.5)
-    return replace(found, offset=found.offset + shift) if clear and abs(shift) > 1.5 * band.bins[1] else found
+    sags = clear and 1.5 < abs(shift) / band.bins[1] < 8
+    return replace(found, offset=found.offset + shift) if sags else found
 
 
 def _settled(band: Band, offset: float, roll: float) -> Alignment:
@@ -168,20 +173,3 @@ def _roll_by_opposite_rays(band: Band, offset: float, sign: int) -> float:
     )
     large = _roll_step(band, 5 * _SMALLEST_SHIFT_PIXELS) < abs(roll) < _LARGEST_ROLL_DEG
     return roll if large and clearly_better(parts(roll), parts(0.0), by=0.3) else 0.0
-
-
-def repeats_first_view(views: np.ndarray) -> bool:
-    """Whether a full turn ends where it began, as 361 views from 0 to 360 degrees do."""
-    if len(views) < 8:
-        return False
-    first, second, third, before_last, last = (thumbnails(views[i][None], 64)[0] for i in (0, 1, 2, -2, -1))
-    closing, one_step, two_steps = (
-        np.mean([np.var(a - b) for a, b in pairs])
-        for pairs in ([(first, last)], [(first, second), (before_last, last)], [(first, third)])
-    )
-    if (len(views) - 1) % 10 and 360 % (len(views) - 1):
-        return bool(closing < 0.2 * one_step)
-    if two_steps > 1.5 * one_step:
-        return bool(closing < one_step - (two_steps - one_step) / 6)
-    # Noise hides one step, so the round number of steps decides.
-    return bool(closing <= 1.5 * one_step)

@@ -33,12 +33,12 @@ def windows(images: np.ndarray, reduce: np.ufunc, radius: int = 1) -> np.ndarray
     return padded
 
 
-def median5(image: np.ndarray, axis: int) -> np.ndarray:
-    """The median of five neighbours along one axis. It keeps edges and removes what is under three wide."""
-    padded = np.moveaxis(
-        np.pad(image, [(2, 2) if i == axis else (0, 0) for i in (0, 1)], mode="reflect"), axis, 0
-    )
-    a, b, c, d, e = (padded[i : i + image.shape[axis]] for i in range(5))
-    low = np.maximum(np.minimum(a, b), np.minimum(c, d))
-    high = np.minimum(np.maximum(a, b), np.maximum(c, d))
-    return np.moveaxis(np.maximum(np.minimum(low, high), np.minimum(np.maximum(low, high), e)), 0, axis)
+def despeckled(images: np.ndarray) -> np.ndarray:
+    """Medians of five down, then along, the last two axes. Edges stay; what is under three wide goes."""
+    for _ in range(2):
+        padded = np.pad(images, [(0, 0)] * (images.ndim - 2) + [(2, 2), (0, 0)], mode="reflect")
+        a, b, c, d, e = (padded[..., i : i + images.shape[-2], :] for i in range(5))
+        low = np.maximum(np.minimum(a, b), np.minimum(c, d))
+        high = np.minimum(np.maximum(a, b), np.maximum(c, d))
+        images = np.maximum(np.minimum(low, high), np.minimum(np.maximum(low, high), e)).swapaxes(-1, -2)
+    return images

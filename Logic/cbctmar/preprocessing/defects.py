@@ -1,14 +1,17 @@
 """Finding pixels that do not measure, and filling them from their neighbours."""
 
+import functools
+
 import numpy as np
 
 from ..geometry import Geometry
 from .axis import near_axis
-from .blocks import median5, spread, windows
+from .blocks import despeckled, spread, windows
 
 _FEWEST_VIEWS = 8
 _SAMPLED_VIEWS = 16
 _AXIS_MARGIN = 8
+_PATCH = 4
 
 
 class Filler:
@@ -44,7 +47,7 @@ class Filler:
 def dead_in_flat(gain: np.ndarray) -> np.ndarray:
     """The pixels that answer far less or more than their neighbours with nothing in the beam."""
     gain = np.nan_to_num(gain, nan=0, posinf=0, neginf=0)
-    usual = median5(median5(gain, 0), 1)
+    usual = despeckled(gain)
     return (gain <= 0.01 * np.percentile(gain, 90)) | (gain < 0.3 * usual) | (gain > 2 * usual)
 
 
@@ -59,23 +62,23 @@ def stuck_lines_and_points(counts: np.ndarray) -> np.ndarray:
     stuck = (low == high) | (high <= 0)
     if not stuck.any():
         return stuck
-    usual = median5(median5(high, 0), 1)
-    unlike = (high <= 0.02 * usual) | (np.abs(high - usual) > 0.1 * usual) & ~_wide(stuck, 1)
-    zero = high <= 0
-    return (stuck & ~zero & unlike & ~_wide(stuck, 1)) | (zero & ~_wide(zero, 1) & (usual > 0))
+    usual = despeckled(high)
+    unlike = stuck & (np.abs(high - usual) > 0.1 * usual) & (usual > 0)
+    changing = despeckled(high - low) > 0.001 * usual
+    return (
+        unlike & (changing | (high <= 0)) & ~_wide(stuck & (high <= 0.02 * np.percentile(high[::4, ::4], 90)))
+    )
 
 
 def repair_off_axis(views: np.ndarray, geometry: Geometry) -> int:
     """Fill small patches that stand out alike in every view, and return how many pixels they have.
 
-    Away from the axis only the detector can do that, since everything else moves.
+    Away from the axis only the detector can do that: everything else moves or, like a round wall, goes on.
     """
     if len(views) < _FEWEST_VIEWS:
         return 0
     low, high = _extremes(views)
-    # A patch under seven wide whose lowest is above the highest of those around, or the reverse.
-    above = low - windows(windows(high, np.minimum, 3), np.maximum, 3)
-    below = windows(windows(low, np.maximum, 3), np.minimum, 3) - high
+    above, below = low - _frame(high, np.maximum), _frame(low, np.minimum) - high
     bad = ((above > 1) | (below > 0.3)) & ~near_axis(geometry, _AXIS_MARGIN)
     if bad.any():
         filler = Filler(bad)
@@ -89,6 +92,15 @@ def _extremes(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.nan_to_num(np.fmin.reduce(sample)), np.nan_to_num(np.fmax.reduce(sample))
 
 
-def _wide(mask: np.ndarray, radius: int) -> np.ndarray:
-    """The parts of a mask that hold a square of that radius, and what lies close to them."""
-    return windows(windows(mask, np.minimum, radius), np.maximum, radius + 2)
+def _frame(image: np.ndarray, reduce: np.ufunc) -> np.ndarray:
+    """`reduce` over the outline of the square that reaches `_PATCH` pixels from each pixel."""
+    padded, side = np.pad(image, _PATCH, mode="reflect"), 2 * _PATCH
+    height, width = image.shape
+    along = functools.reduce(reduce, (padded[:, i : i + width] for i in range(side + 1)))
+    down = functools.reduce(reduce, (padded[i : i + height] for i in range(side + 1)))
+    return functools.reduce(reduce, (along[:height], along[side:], down[:, :width], down[:, side:]))
+
+
+def _wide(mask: np.ndarray) -> np.ndarray:
+    """The parts of a mask that are three pixels wide or more, and what lies close to them."""
+    return windows(windows(mask, np.minimum), np.maximum, 3)

@@ -5,7 +5,7 @@ import numpy as np
 from ..geometry import Geometry
 from ..progress import Progress, run_threaded
 from .axis import near_axis
-from .blocks import median5, spread, windows
+from .blocks import despeckled, spread, windows
 
 _FEWEST_VIEWS = 30
 _MOST_VIEWS = 200
@@ -37,4 +37,4 @@ def remove_rings(views: np.ndarray, geometry: Geometry, progress: Progress) -> f
 
 
 def _fine(image: np.ndarray) -> np.ndarray:
-    return image - median5(median5(image, 0), 1)
+    return image - despeckled(image)

@@ -14,15 +14,19 @@ _MOST_PIXELS = 190
 
 
 class MeanView:
-    """The mean over the angle of upright views, and the geometry of a typical one."""
+    """The mean over the angle of upright views, around the column where the axis is thought to be."""
 
-    def __init__(self, views: np.ndarray, angles_deg: np.ndarray, view: Geometry) -> None:
+    def __init__(self, views: np.ndarray, angles_deg: np.ndarray, view: Geometry, axis: float) -> None:
+        rows, columns = view.shape
+        reach = min(axis, columns - 1 - axis) + 0.03 * rows + 4
+        kept = max(round(axis - reach), 0), min(round(axis + reach) + 1, columns)
+        views, self._whole, self._first = views[:, :, slice(*kept)], view, kept[0]
+        view = view.cropped(rows=(0, rows), columns=kept)
         chosen = np.argsort(angles_deg)[:: -(-len(views) // _MOST_VIEWS)]
         gaps = np.diff(angles_deg[chosen], append=angles_deg[chosen[0]] + 360)
         total = np.zeros_like(views[0])
         for index, share in zip(chosen, (gaps + np.roll(gaps, 1)) / 720, strict=True):
             total += views[index] * np.float32(share)
-        self._view = view
         self.bins = -(-view.shape[0] // _MOST_PIXELS), -(-view.shape[1] // _MOST_PIXELS)
         self._image = windows(block_means(total, *self.bins), np.add)[..., None] / 9
         to_axis = float(view.sod[0] / view.sdd[0])
@@ -36,11 +40,11 @@ class MeanView:
         """How unlike the two halves are, if the axis is `offset` columns further along and rolled."""
         height, width, _ = self._image.shape
         across = np.arange(-(width // 2), width // 2 + 1) * self._step
-        rows, columns = plane_to_pixels(adjusted(self._view, offset, roll), across, self._up)
-        rows, columns = (rows + 0.5) / self.bins[0] - 0.5, (columns + 0.5) / self.bins[1] - 0.5
+        rows, columns = plane_to_pixels(adjusted(self._whole, offset, roll), across, self._up)
+        rows, columns = (rows + 0.5) / self.bins[0] - 0.5, (columns - self._first + 0.5) / self.bins[1] - 0.5
         image = resample(self._image, rows, columns)[..., 0]
         inside = np.minimum(np.minimum(rows, height - 1 - rows), np.minimum(columns, width - 1 - columns))
-        weight = (np.minimum(inside, inside[:, ::-1]) - 3).clip(0, 1)[1:-1, 1:-1].astype(np.float32)
+        weight = (np.minimum(inside, inside[:, ::-1]) - 2).clip(0, 1)[1:-1, 1:-1].astype(np.float32)
         sideways, upwards = image[1:-1, 2:] - image[1:-1, :-2], image[2:, 1:-1] - image[:-2, 1:-1]
         a, b = np.stack([sideways.T, upwards.T]), np.stack([-sideways.T[::-1], upwards.T[::-1]])
         return mismatch(a, b, weight.T, self._limit)

@@ -3,9 +3,10 @@
 import numpy as np
 
 from ..errors import InputError
+from .air import air_levels
 from .blocks import spread, thumbnails, windows
 
-_LARGEST_USUAL_INTEGRAL = 25
+_LARGEST_USUAL_INTEGRAL = 18
 _LARGEST_TRANSMISSION = 1.3
 
 
@@ -47,9 +48,6 @@ def kind_of(views: np.ndarray, *, is_scan: bool) -> str:
         )
     if low == high:
         return "line-integrals" if high < 1 else "counts"
-    bulge = _bulge(cells.mean(axis=0))
-    dark_air = np.mean(sample <= 1e-6 * high) > 0.02
-    bright_air = _plateau(cells, high, 0.04 * high) > 0.08
 
     if _is_large(views):
         if not is_scan and (len(views) == 1 or sample.max() <= 255):
@@ -63,10 +61,19 @@ def kind_of(views: np.ndarray, *, is_scan: bool) -> str:
             "scale them, "
             "state --values, or use 'cbctmar correct-volume' if they are slices of a volume."
         )
+    bulge, bright_air = _bulge(cells.mean(axis=0)), _shows_bright_air(cells)
+    zero = np.abs(cells) <= 0.01 * high if sample.min() < 0 else cells <= 1e-6 * high
+    dark_air = np.mean(_border(zero)) > 0.1
     if high > _LARGEST_TRANSMISSION:
-        return "counts" if bright_air and bulge < -0.2 and low > 0.005 * high else "line-integrals"
-    air_at_one = bright_air and high > 0.5
-    vote = np.clip(4 * bulge, -1.5, 1.5) + dark_air - air_at_one
+        is_counts = bright_air and bulge < -0.1 and not dark_air and np.mean(sample < 0) < 0.002
+        return "counts" if is_counts else "line-integrals"
+    reaches_one = 0.93 < cells.max() < 1.12
+    vote = np.clip(4 * bulge, -1.5, 1.5) + (1 if dark_air else -0.5) - bright_air - reaches_one
+    if abs(vote) < 0.3 and len(views) > 1:
+        raise InputError(
+            f"Values from {low:.2g} to {high:.2g} could be transmission or line integrals: say which "
+            "with --values."
+        )
     return "line-integrals" if vote > 0 else "transmission"
 
 
@@ -88,10 +95,19 @@ def _is_large(views: np.ndarray) -> bool:
     return is_whole(views) or bool(np.percentile(_sample(views), 90) > _LARGEST_USUAL_INTEGRAL)
 
 
-def _plateau(cells: np.ndarray, level: float, tolerance: float) -> float:
-    """The share of the views' borders that stands at one level, as air does."""
-    border = np.concatenate([cells[:, 0], cells[:, -1], cells[:, :, 0], cells[:, :, -1]], axis=1)
-    return float(np.mean(np.abs(border - level) <= tolerance))
+def _border(cells: np.ndarray) -> np.ndarray:
+    return np.concatenate([cells[:, 0], cells[:, -1], cells[:, :, 0], cells[:, :, -1]], axis=1)
+
+
+def _shows_bright_air(cells: np.ndarray) -> bool:
+    """Whether the brightest level is a plateau that reaches the edge of the lit part of the detector."""
+    top = cells.max()
+    lit = cells.max(axis=0) > 1e-3 * top
+    inner = cells[:, lit.any(axis=1)][:, :, lit.any(axis=0)]
+    inner = inner[:, 1:-1, 1:-1] if min(inner.shape[1:]) > 8 else inner
+    return bool(
+        inner.size and np.mean(_border(inner) > 0.85 * top) > 0.03 and np.isfinite(air_levels(cells)).any()
+    )
 
 
 def _bulge(image: np.ndarray) -> float:
@@ -116,8 +132,8 @@ def _bulge(image: np.ndarray) -> float:
 
 def _is_bright_on_dark(cells: np.ndarray) -> bool:
     low, high = np.percentile(cells, [0.2, 99.8])
-    on_dark = _plateau(cells, low, 0.03 * (high - low)) > 0.08 and low < 0.25 * high
-    return bool(on_dark and _bulge(cells.mean(axis=0)) > 0.5)
+    on_dark = np.mean(_border(cells) < low + 0.01 * (high - low)) > 0.15 and low < 0.25 * high
+    return bool(on_dark and _bulge(cells.mean(axis=0)) > 0.2 and not _shows_bright_air(cells))
 
 
 def _is_display(image: np.ndarray) -> bool:
@@ -128,7 +144,7 @@ def _is_display(image: np.ndarray) -> bool:
     even = windows(level, np.maximum) - windows(level, np.minimum) < 0.04
     dark_background = np.mean(even & (level < 0.25)) - np.mean(even & (level > 0.75))
     bulge = _bulge(cells)
-    is_picture = sample.max() <= 255 or np.mean(sample == 0) > 0.01 or not (sample % 257).any()
-    if is_picture:
+    is_picture = len(np.unique(sample)) <= 256 and (sample.max() <= 255 or sample.max() > 2000)
+    if is_picture or np.mean(sample == 0) > 0.1:
         return bool(dark_background > -0.1 and (dark_background > 0.03 or bulge > -0.4))
     return bool(bulge > 0.1 and dark_background > -0.1)
