@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import qt
 import slicer
 from slicer.i18n import tr as _
 
@@ -17,6 +18,8 @@ from .settings import PATHS
 
 _TEXTS = (*NUMBERS, "series")
 _NODES = ("input", "trace", "roi", "export")
+_SCANNER = ("sod", "sdd", "pixel", "arc", "axis", "direction")
+_LAST_SCANNER = "CBCTMetalMAR/LastScanner"
 _FROM_FILES = {"sod": "sod_mm", "sdd": "sdd_mm", "pixel": "pixel_mm", "arc": "arc_deg"}
 
 
@@ -32,6 +35,7 @@ class Form:
         self._hints = {name: self._field(name).placeholderText for name in _TEXTS}
         for preset in self._presets:
             ui.presetField.addItem(preset["title"])
+        ui.presetField.addItem(_("As typed last time"))
         ui.presetField.connect("activated(int)", self._onPreset)
         ui.useTraceField.connect("toggled(bool)", lambda on: self._store("useTrace", "true" if on else ""))
         for name in _TEXTS:
@@ -73,6 +77,12 @@ class Form:
                 numbers = dict.fromkeys(value if isinstance(value, list) else [value])
                 hint = " x ".join(f"{n:g}" if isinstance(n, int | float) else n for n in numbers)
             self._field(name).placeholderText = hint
+
+    def remember(self) -> None:
+        """Keep a typed geometry as a preset, beyond this scene."""
+        if self._parameters.text("sod"):
+            typed = {name: self._parameters.text(name) for name in _SCANNER}
+            qt.QSettings().setValue(_LAST_SCANNER, json.dumps(typed))
 
     def inPanelWords(self, message: str) -> str:
         """The engine names a setting by its option, such as --sod. Name it by its label instead."""
@@ -125,10 +135,11 @@ class Form:
             self._parameters.setNode(role, node)
 
     def _onPreset(self, index: int) -> None:
-        """The first entry leaves the geometry to the files."""
-        chosen = self._presets[index - 1] if index else {}
+        """The first entry leaves the geometry to the files, and the last is what `remember` kept."""
+        last = json.loads(slicer.util.settingsValue(_LAST_SCANNER, "{}"))
+        chosen = [{}, *self._presets, last][index]
         with slicer.util.NodeModify(self._parameters.parameterNode):
-            for name in ("sod", "sdd", "pixel"):
+            for name in _SCANNER:
                 self._parameters.setText(name, str(chosen.get(name, "")))
 
     def _presetInUse(self) -> int:

@@ -177,7 +177,9 @@ def boxOf(roi: Node) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _add(className: str, name: str) -> Node:
-    return slicer.mrmlScene.AddNewNodeByClass(className, slicer.mrmlScene.GenerateUniqueName(name))
+    # Slicer 5.12 names a node's file after it, and cannot open a scene that has a file with & in its name.
+    unique = slicer.mrmlScene.GenerateUniqueName(name.replace("&", "+"))
+    return slicer.mrmlScene.AddNewNodeByClass(className, unique)
 
 
 def _ijkToRas(volume: Node) -> np.ndarray:

@@ -19,7 +19,7 @@ NUMBERS = (
     *("seed_hu", "grow_hu", "enlarge", "margin", "voxel", "threshold"),
 )
 _SWITCHES = ("rings", "frequency_split")
-_OF_ONE_SCAN = ("geometry", "angles", "offset", "roll", "mu_water", "series", "threshold", "kind", "useTrace")
+_OF_ONE_SCAN = (*SCAN, "series", "threshold", "kind", "useTrace")
 
 
 class NotANumber(InputError):
@@ -61,7 +61,7 @@ class Parameters:
         return self.node("input") or _path(self.text("path"))
 
     def setSource(self, source: Node | str | None) -> None:
-        """Choose the input, and forget what belonged to the one before it."""
+        """Choose the input, and forget the last one's settings, which would override the new one's files."""
         earlier = self.source
         with slicer.util.NodeModify(self.parameterNode):
             self.setNode("input", source if isinstance(source, Node) else None)

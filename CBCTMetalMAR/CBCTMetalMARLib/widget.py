@@ -96,6 +96,7 @@ class CBCTMetalMARWidget(ScriptedLoadableModuleWidget, slicer.util.VTKObservatio
             settings = parameters.settings(FIELDS_OF["correct"])
             steps = operations.correct(parameters.source, settings, trace, parameters.node("roi"))
         results = yield from steps
+        self.form.remember()
         parameters.setNode("export", results.volume)
         if results.trace != parameters.node("trace"):
             parameters.setNode("trace", results.trace)
@@ -108,6 +109,7 @@ class CBCTMetalMARWidget(ScriptedLoadableModuleWidget, slicer.util.VTKObservatio
             return _("A reconstructed volume has no geometry to preview.")
         settings = self.parameters.settings(FIELDS_OF["reconstruct"])
         volume, report = yield from operations.preview(self.parameters.source, settings)
+        self.form.remember()
         if earlier := self.parameters.node("preview"):
             slicer.mrmlScene.RemoveNode(earlier)
         self.parameters.setNode("preview", volume)

@@ -1,0 +1,27 @@
+# Stands in for a Slicer build tree. The macros are the real ones, from SLICER_SOURCE and CTK_SOURCE.
+set(CTK_CMAKE_DIR "$ENV{CTK_SOURCE}/CMake")
+list(APPEND CMAKE_MODULE_PATH "$ENV{SLICER_SOURCE}/CMake" "${CTK_CMAKE_DIR}")
+set(Slicer_USE_PYTHONQT ON)
+set(Slicer_CMAKE_DIR "$ENV{SLICER_SOURCE}/CMake")
+set(Slicer_PYTHON_MODULE_TEST_TEMPLATES_DIR "$ENV{SLICER_SOURCE}/Base/QTCore/Testing/Python")
+set(Slicer_LAUNCHER_EXECUTABLE Slicer)
+set(Slicer_ExternalData_DATA_MANAGEMENT_TARGET Data)
+set(Slicer_QTSCRIPTEDMODULES_LIB_DIR lib/Slicer-5.12/qt-scripted-modules)
+set(Slicer_INSTALL_QTSCRIPTEDMODULES_LIB_DIR "./${Slicer_QTSCRIPTEDMODULES_LIB_DIR}")
+set(PYTHONINTERP_FOUND ON)
+set(PYTHONLIBS_FOUND ON)
+set(PYTHON_LIBRARIES python)
+
+include(CTest)
+include(ExternalData)
+include(ctkFunctionExtractOptimizedLibrary)
+include(ctkMacroCompilePythonScript)
+include(SlicerMacroBuildScriptedModule)
+include(SlicerMacroConfigureGenericPythonModuleTests)
+include(SlicerMacroPythonTesting)
+
+# These three need a compiled Slicer.
+file(TOUCH "${CMAKE_BINARY_DIR}/Nothing.cmake")
+foreach(name Slicer_USE_FILE Slicer_EXTENSION_GENERATE_CONFIG Slicer_EXTENSION_CPACK)
+  set(${name} "${CMAKE_BINARY_DIR}/Nothing.cmake")
+endforeach()
