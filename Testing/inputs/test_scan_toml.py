@@ -32,8 +32,11 @@ def described(truth, tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_as_windows_editors_save_it(described, truth, encoding):
-    text = TEXT.replace('"data/views.npy"', r"'data\views.npy'").replace("2.5", '"2,5"').replace("sod", "SOD")
+def test_as_windows_editors_save_it(described, truth, tmp_path, encoding):
+    (tmp_path / "data").rename(tmp_path / "Müller")
+    text = (
+        TEXT.replace('"data/views.npy"', r"'Müller\views.npy'").replace("2.5", '"2,5"').replace("sod", "SOD")
+    )
     scan = read_scan(described(text, encoding, "\r\n"))
     assert np.allclose(scan.geometry.matrices, truth.geometry.matrices) and scan.kv == 90
 

@@ -10,8 +10,9 @@ from ..errors import InputError
 from .text import is_number, parse_number, read_text
 
 _ANGLE_HEADING = re.compile(r"ang|deg|theta|phi|\brad|rot|gantry|winkel|°", re.IGNORECASE)
+_INDEX_HEADING = re.compile(r"view|index|frame|image|projection|number|no\.?|nr\.?", re.IGNORECASE)
 _RADIANS = re.compile(r"(?<![a-z])rad(ians?)?(?![a-z])", re.IGNORECASE)
-_DEGREE_SIGN = re.compile(r"(?<=\d)\s*(°|º|\ufffd|deg(rees?)?\b)", re.IGNORECASE)
+_DEGREE_SIGN = re.compile(r"(?<=\d)\s*(°|º|deg(rees?)?\b)", re.IGNORECASE)
 
 
 def read_angles(path: str | Path) -> np.ndarray:
@@ -21,8 +22,9 @@ def read_angles(path: str | Path) -> np.ndarray:
     """
     name = Path(path).name
     lines = [_DEGREE_SIGN.sub("", line).strip(" ") for line in read_text(path).split("\n")]
-    numbered = [(n, line) for n, line in enumerate(lines, 1) if line.strip(' \t,;"[]\xa0\x1a')]
-    start = next((i for i, (_, line) in enumerate(numbered) if _is_data(line)), None)
+    numbered = [(n, line) for n, line in enumerate(lines, 1) if line.strip(' \t,;"[]`\xa0\x1a')]
+    texts = [line for _, line in numbered]
+    start = next((i for i, line in enumerate(texts) if _is_data(line, texts[i - 1] if i else "")), None)
     if start is None:
         raise InputError(f"'{name}' holds no angles.")
     heading = numbered[start - 1][1].lstrip("#% ") if start else ""
@@ -51,12 +53,15 @@ def looks_like_radians(angles: np.ndarray) -> bool:
     return len(angles) >= 4 and 2.5 < np.ptp(angles) <= 4 * np.pi and np.abs(angles).max() <= 6 * np.pi
 
 
-def _is_data(line: str) -> bool:
-    """Whether a line holds numbers and at most one other cell, such as a file's name."""
+def _is_data(line: str, before: str) -> bool:
+    """Whether a line holds numbers and at most a file's name, or is a row under a table's headings."""
     cells = [cell for cell in re.split(r'[\s,;"\[\]|]+', line.split("#")[0]) if cell]
     words = [cell for cell in cells if not is_number(cell)]
     named = len(words) == 1 and re.search(r"\d", words[0]) is not None
-    return len(cells) > len(words) and (not words or named)
+    headed = _ANGLE_HEADING.search(before) and any(
+        0 < before.count(mark) <= line.count(mark) for mark in ",;\t"
+    )
+    return len(cells) > len(words) and bool(not words or named or headed)
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -78,6 +83,8 @@ def _delimiter(lines: list[str], heading: str, name: str) -> str:
     for delimiter in ";\t|":
         if delimiter in lines[0]:
             return delimiter
+    if re.search(r"\w,\w", heading) and "," in lines[0]:
+        return ","
     words = [word for line in lines for word in line.split()]
     if not any("," in word for word in words):
         return " "
@@ -116,11 +123,16 @@ def _is_wrapped(rows: list[list[str]], headings: list[str]) -> bool:
 
 
 def _angle_column(rows: list[list[str]], headings: list[str], name: str) -> int:
-    columns = [i for i, cell in enumerate(rows[0]) if is_number(cell)]
-    if len(columns) > 1:
-        columns = [i for i in columns if i < len(headings) and _ANGLE_HEADING.search(headings[i])] or columns
-    if len(columns) == 2 and _is_index([(row + [""] * columns[0] + [""])[columns[0]] for row in rows]):
+    table = [
+        [row[i] if i < len(row) else "" for row in rows] for i in range(max(len(rows[0]), len(headings)))
+    ]
+    columns = [i for i, cells in enumerate(table) if sum(map(is_number, cells)) >= len(rows) / 2]
+    headed = [i for i, heading in enumerate(headings) if _ANGLE_HEADING.search(heading)]
+    if len(rows[0]) > 1 and headed and len(headings) >= len(rows[0]):
+        columns = [i for i in headed if i in columns] or headed
+    elif len(columns) == 2 and _is_index(table[columns[0]]):
         columns = columns[1:]
-    if len(columns) != 1:
+    counts = len(columns) == 1 and _is_index(table[columns[0]]) and columns[0] < len(headings)
+    if len(columns) != 1 or (counts and _INDEX_HEADING.fullmatch(headings[columns[0]])):
         raise InputError(f"It is not clear which column of '{name}' holds the angles: head it 'angle'.")
     return columns[0]

@@ -2,7 +2,9 @@
 
 import codecs
 import math
+import os
 import re
+import unicodedata
 from pathlib import Path
 
 from ..errors import InputError
@@ -13,7 +15,7 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
 def read_text(path: str | Path) -> str:
-    """The text of a UTF-8 or UTF-16 file, with "\\n" for line ends. Other bytes become U+FFFD."""
+    """The text of a UTF-8, UTF-16 or Windows ANSI file, with "\\n" for line ends."""
     path = Path(path)
     try:
         with path.open("rb") as file:
@@ -23,7 +25,11 @@ def read_text(path: str | Path) -> str:
     if len(data) > MAX_TEXT_BYTES:
         raise InputError(f"'{path.name}' is over {MAX_TEXT_BYTES >> 20} MB, too large to describe a scan.")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return re.sub(r"\r+\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig", errors="replace"))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:  # Excel's "CSV" and Notepad's "ANSI".
+        text = data.decode("mbcs" if os.name == "nt" else "cp1252", errors="replace")
+    return re.sub(r"\r+\n?", "\n", text)
 
 
 def is_number(text: str) -> bool:
@@ -40,4 +46,6 @@ def parse_number(text: str) -> float:
 
 
 def _plain(text: str) -> str:
-    return text.strip().replace("\N{MINUS SIGN}", "-").replace("\N{EN DASH}", "-")
+    return (
+        unicodedata.normalize("NFKC", text).strip().replace("\N{MINUS SIGN}", "-").replace("\N{EN DASH}", "-")
+    )

@@ -161,7 +161,8 @@ def _roll_by_symmetry(mean: MeanView, band: Band, offset: float, sign: int) -> f
     new, old = mean.mismatch(centre, roll), mean.mismatch(centre, 0.0)
     clear = new.sum() < 0.7 * old.sum() or clearly_better(new, old, by=0.05)
     rolled, level = (band.lines(offset, turn).mismatch(offset, sign).sum() for turn in (roll, 0.0))
-    return roll if clear and rolled < 1.05 * level + 0.002 else 0.0
+    both = new.sum() < 0.92 * old.sum() and rolled < 0.95 * level
+    return roll if both or (clear and rolled < 1.05 * level + 0.002) else 0.0
 
 
 def _roll_by_opposite_rays(band: Band, offset: float, sign: int) -> float:

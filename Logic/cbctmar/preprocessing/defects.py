@@ -78,8 +78,10 @@ def repair_off_axis(views: np.ndarray, geometry: Geometry) -> int:
     if len(views) < _FEWEST_VIEWS:
         return 0
     low, high = _extremes(views)
-    above, below = low - _frame(high, np.maximum), _frame(low, np.minimum) - high
-    bad = ((above > 1) | (below > 0.3)) & ~near_axis(geometry, _AXIS_MARGIN)
+    highest = _frame(high, np.maximum)
+    darker = low - highest > np.maximum(highest - _frame(high, np.minimum), 1)
+    brighter = _frame(low, np.minimum) - high > 0.3
+    bad = (darker | brighter) & ~near_axis(geometry, _AXIS_MARGIN)
     if bad.any():
         filler = Filler(bad)
         for view in views:
