@@ -46,7 +46,11 @@ def run(arguments: argparse.Namespace, progress: Progress) -> None:
     given = {field.name: getattr(arguments, field.name, None) for field in fields(Settings)}
     settings = replace(recipe.settings, **{name: value for name, value in given.items() if value is not None})
     sources = Sources(
-        training=arguments.data, validation=arguments.validation, radiographs=arguments.radiographs
+        training=arguments.data,
+        validation=arguments.validation,
+        radiographs=arguments.radiographs,
+        start_from=arguments.start_from,
+        cache=arguments.output / "cache",
     )
     history = train(
         recipe.blueprint,

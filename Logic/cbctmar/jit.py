@@ -1,6 +1,7 @@
 """The decorator that every compiled kernel uses."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -11,4 +12,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
     numba keeps the machine code beside the source or, where that is read-only, in the user's cache folder.
     """
-    return numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")(function)
+    compiled = numba.njit(nogil=True, fastmath=True, error_model="numpy")(function)
+    with suppress(RuntimeError):  # Neither is writable, so each run compiles.
+        compiled.enable_caching()
+    return compiled

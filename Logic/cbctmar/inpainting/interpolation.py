@@ -8,7 +8,7 @@ from ..methods import MethodOptions
 from ..progress import Progress, run_threaded, silent
 from ..scan import Scan
 
-_SWEEPS, _OVER_RELAXATION = 16, 1.65
+_SWEEPS, _MOST_SWEEPS = 16, 128
 
 
 class Interpolation:
@@ -26,18 +26,21 @@ def interpolate(views: np.ndarray, trace: np.ndarray, progress: Progress = silen
     def fill(index: int) -> None:
         filled[index] = views[index]
         if box := bounding_box(trace[index], 1):
-            filled[index][box] = _harmonic(
-                filled[index][box].copy(), np.array(trace[index][box], bool, order="C")
-            )
+            filled[index][box] = interpolated_view(filled[index][box], trace[index][box])
 
     run_threaded(fill, range(len(views)), "Interpolating", progress)
     return filled
 
 
-def _harmonic(values: np.ndarray, holes: np.ndarray) -> np.ndarray:
+def interpolated_view(view: np.ndarray, holes: np.ndarray) -> np.ndarray:
+    """A float32 copy of one image with its holes filled."""
+    return _harmonic(np.array(view, np.float32, order="C"), np.array(holes, bool, order="C"))
+
+
+def _harmonic(values: np.ndarray, holes: np.ndarray, sweeps: int = _SWEEPS) -> np.ndarray:
     """Solve Laplace's equation in the holes, in place, starting from the answer at half the size."""
     if holes.any() and not holes.all():
-        _relax(values, holes, _harmonic(*_halved(values, holes)))
+        _relax(values, holes, _harmonic(*_halved(values, holes), min(2 * sweeps, _MOST_SWEEPS)), sweeps)
     return values
 
 
@@ -60,7 +63,7 @@ def _halved(values: np.ndarray, holes: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 @kernel
-def _relax(values: np.ndarray, holes: np.ndarray, coarse: np.ndarray) -> None:
+def _relax(values: np.ndarray, holes: np.ndarray, coarse: np.ndarray, sweeps: int) -> None:
     """Red-black over-relaxation. Beyond the image's edge a pixel is its own neighbour."""
     rows, columns = values.shape
     stencils = np.empty((np.count_nonzero(holes), 5), np.uint32)
@@ -77,8 +80,8 @@ def _relax(values: np.ndarray, holes: np.ndarray, coarse: np.ndarray) -> None:
                     stencils[count, 4] = at + columns * (row < rows - 1)
                     count += 1
     flat = values.reshape(-1)
-    for sweep in range(_SWEEPS):
-        factor = np.float32(_OVER_RELAXATION if 0 < sweep < _SWEEPS - 1 else 1.0)
+    for sweep in range(sweeps):
+        factor = np.float32(1 + np.exp(-7 / sweeps) if 0 < sweep < sweeps - 1 else 1.0)
         for i in range(count):
             around = flat[stencils[i, 1]] + flat[stencils[i, 2]] + flat[stencils[i, 3]] + flat[stencils[i, 4]]
             flat[stencils[i, 0]] += factor * (np.float32(0.25) * around - flat[stencils[i, 0]])

@@ -23,10 +23,16 @@ def is_truncated(views: np.ndarray, geometry: Geometry) -> bool:
     return (min if Coverage.of(geometry).half_fan else max)(sides) > 0.7
 
 
+def prior_voxel(geometry: Geometry) -> float:
+    """A prior's voxel size in mm: no finer than the pixels, than bone's outline needs, or than time allows."""
+    width = 2 * Coverage.of(geometry).radius
+    return max(geometry.pixel_at_axis, width / _VOXELS_ACROSS, min(0.4, width / 128))
+
+
 def prior_grid(trace: np.ndarray, geometry: Geometry, *, truncated: bool) -> Grid:
     """A grid of modest size around all the rays of a trace."""
     coverage = Coverage.of(geometry)
-    voxel = max(geometry.pixel_at_axis, 2 * coverage.radius / _VOXELS_ACROSS)
+    voxel = prior_voxel(geometry)
     radius = coverage.radius * (1.2 if truncated else 1)
     bottom, top = heights_reached(trace, geometry, radius)
     return Grid.covering(

@@ -30,6 +30,9 @@ class Architecture:
 
 ARCHITECTURES = {
     "fast-unet": Architecture("fast_unet:FastUnet", "segmenter"),
+    "volume-cleaner": Architecture("prior:VolumeCleaner", "volume cleaner"),
+    "metal-shape": Architecture("metal_shape:MetalShape", "metal shaper"),
+    "view-refiner": Architecture("prior:ViewRefiner", "view refiner"),
     "paper-unet": Architecture("paper_unet:PaperUnet", "segmenter"),
     "mpn": Architecture("mpn:MaskPyramidNetwork", "single-view inpainter"),
     "vit-cnn": Architecture("vit:VitCnn", "single-view inpainter"),

@@ -60,7 +60,7 @@ def _bins(geometry: Geometry, grid: Grid) -> list[int]:
 
 
 class _FilteredViews:
-    """Each view, made when asked for: binned to suit the grid, upright, cut to the rows it needs, filtered."""
+    """Each view, made when asked for: binned, upright, cut to the rows that the grid needs, and filtered."""
 
     def __init__(
         self,

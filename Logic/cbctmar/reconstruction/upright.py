@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..geometry import Geometry
+from ..resampling import coarser
 from .kernels import warp
 
 _TOLERANCE_PIXELS = 0.01
@@ -73,14 +74,4 @@ def resampled(view: np.ndarray, homography: np.ndarray, shape: tuple[int, int], 
 
 def bin_views(views: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """The float32 means over blocks of the last two axes, matching `Geometry.binned`."""
-    if rows == columns == 1:
-        return views.astype(np.float32, copy=False)
-    height, width = views.shape[-2] // rows, views.shape[-1] // columns
-    tall = views[..., 0 : height * rows : rows, :].astype(np.float32)
-    for row in range(1, rows):
-        tall += views[..., row : height * rows : rows, :]
-    binned = tall[..., 0 : width * columns : columns].copy()
-    for column in range(1, columns):
-        binned += tall[..., column : width * columns : columns]
-    binned /= rows * columns
-    return binned
+    return coarser(views, (rows, columns))

@@ -29,6 +29,10 @@ PRESETS: dict[str, Method] = {
     "fast-unet": Method(
         "fast_segmenter:recipe", "The shipped segmenter, on views and radiographs with metal added"
     ),
+    "prior": Method("volume_cleaning:prior", "The volume network of the default inpainter, on whole scans"),
+    "prior-views": Method("view_refining:recipe", "The view network of the default inpainter"),
+    "metal-shape": Method("metal_shaping:recipe", "The network that outlines metal in a volume"),
+    "volume-only": Method("volume_cleaning:volume_only", "The network of correct-volume, on whole scans"),
     "paper-unet": Method(
         "paper_segmenter:recipe", "The first paper's U-Net, on full views and their quarters"
     ),

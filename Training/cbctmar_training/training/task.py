@@ -48,6 +48,10 @@ class Sources:
     """With none, the task holds out part of the training data."""
     radiographs: Sequence[Path] = ()
     """Folders of metal-free radiographs."""
+    start_from: str | None = None
+    """The weights being fine-tuned."""
+    cache: Path = Path("runs/cache")
+    """A folder for what a task derives from its data."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,76 @@
+"""Alternating between a volume that looks like anatomy and views that agree with the measurements."""
+
+import numpy as np
+from torch import nn
+
+from ..boxes import bounding_box
+from ..methods import Projector
+from ..networks.slabs import run_in_slabs
+from ..progress import Progress, renamed, silent
+from ..reconstruction.fdk import fdk
+from ..reconstruction.field_of_view import Coverage
+from ..reconstruction.hounsfield import water_attenuation
+from ..reconstruction.shadows import hidden_share
+from ..scan import Scan
+from .interpolation import interpolate
+from .prior import is_truncated, prior_grid, projected_around
+
+CONTEXT = 16
+"""Pixels around the trace in which the prior is projected."""
+_NEIGHBOUR_DEG = 1.8
+
+
+class PriorSearch:
+    """The state of the search. `filled` is the best fill so far and `model` the prior's projection."""
+
+    def __init__(self, scan: Scan, trace: np.ndarray, projector: Projector) -> None:
+        self.measured, self.trace, self.geometry = scan.projections, trace, scan.require_geometry()
+        self._projector, self._water = projector, water_attenuation(scan, projector)
+        self.filled = interpolate(self.measured, trace)
+        self.model = self.filled.copy()
+        self.grid = prior_grid(trace, self.geometry, truncated=is_truncated(self.filled, self.geometry))
+        self._fixed: list[np.ndarray] = []
+
+    def reconstructed(self, views: np.ndarray, progress: Progress = silent) -> np.ndarray:
+        """FDK on the prior's grid, in units of water's attenuation."""
+        mu = fdk(views, self.geometry, self.grid, self._projector, masked=False, progress=progress)
+        mu /= self._water
+        return mu
+
+    def volumes(self, progress: Progress = silent) -> list[np.ndarray]:
+        """What a `VolumeCleaner` takes."""
+        latest = self.reconstructed(self.filled, progress)
+        if not self._fixed:
+            hidden = hidden_share(self.trace, self.geometry, self.grid, self._projector)
+            self._fixed = [latest, self.reconstructed(self.measured), hidden]
+        return [latest, *self._fixed]
+
+    def improve(self, cleaner: nn.Module, progress: Progress = silent) -> None:
+        """One pass: reconstruct the fill, clean the volume, and fill again from that."""
+        volumes = self.volumes(renamed(progress, "", 0, 0.4))
+        self.fill_from(run_in_slabs(cleaner, volumes, renamed(progress, "", 0.4, 1)))
+
+    def fill_from(self, prior: np.ndarray) -> None:
+        """Fill the trace with a prior's projection, plus the interpolated misfit so that the rim is met."""
+        x, y, _ = self.grid.axes()
+        prior = prior * np.where(np.hypot(x, y) < x.max(), np.float32(self._water), np.float32(0))
+        for box, model in projected_around(
+            self.trace, prior, self.grid, self.geometry, self._projector, CONTEXT
+        ):
+            estimate = model + interpolate(self.measured[box] - model, self.trace[box])
+            np.copyto(self.filled[box], estimate, where=self.trace[box])
+            self.model[box] = model
+
+    def neighbourhoods(self) -> list[tuple[tuple[slice, ...], np.ndarray]]:
+        """For each view with metal: the box around its trace, and its index between two neighbours'."""
+        coverage = Coverage.of(self.geometry)
+        order = np.argsort(coverage.angles)
+        apart = max(round(_NEIGHBOUR_DEG * len(order) / np.degrees(coverage.arc)), 1)
+        places = np.arange(len(order))[:, None] + (-apart, 0, apart)
+        triples = order.take(places, mode="wrap" if coverage.full_turn else "clip")
+        return [(box, views) for views in triples if (box := bounding_box(self.trace[views[1]], CONTEXT))]
+
+    def neighbourhood(self, box: tuple[slice, ...], views: np.ndarray) -> np.ndarray:
+        """What a `ViewRefiner` takes."""
+        stacks = self.filled, self.model, self.measured, self.trace
+        return np.stack([stack[views, *box] for stack in stacks], axis=1, dtype=np.float32)

@@ -1,0 +1,73 @@
+"""The metal's true shape in a reconstructed scan.
+
+A threshold cannot give it: behind thick metal the detector sees little but scatter, so the volume is
+nearly as bright between a plate and its screws as inside them. A network draws the surface instead.
+"""
+
+import numpy as np
+from torch import nn
+
+from ..boxes import bounding_box
+from ..geometry import Geometry
+from ..grid import Grid
+from ..methods import Projector
+from ..networks.slabs import run_in_slabs
+from ..progress import run_threaded
+from ..reconstruction.shadows import hidden_share
+from ..resampling import coarser, finer
+
+METAL_SHARE = 0.4
+"""A voxel is metal from this share up, a little under half so that thin wires stay whole."""
+_FINEST_MM = 0.3
+_VIEWS = 100
+_CONTEXT_MM = 4.0
+
+
+def metal_box(
+    trace: np.ndarray, geometry: Geometry, grid: Grid, projector: Projector
+) -> tuple[slice, ...] | None:
+    """The part of a grid that can hold the metal of a trace."""
+    step = max(round(max(grid.size[:2]) / 128), 1)
+    size, voxel = -(-np.array(grid.size) // step), np.multiply(grid.spacing, step)
+    coarse = Grid.of(size=size, voxel=voxel, center=grid.bounds[0] + size * voxel / 2)
+    box = bounding_box(shadow(trace, geometry, coarse, projector) > 0.3, round(_CONTEXT_MM / voxel[0]) + 1)
+    return box and tuple(
+        slice(s.start * step, min(s.stop * step, n)) for s, n in zip(box, grid.shape, strict=True)
+    )
+
+
+def shadow(trace: np.ndarray, geometry: Geometry, grid: Grid, projector: Projector) -> np.ndarray:
+    """The hidden share, from as many views as an outline needs."""
+    views = slice(None, None, max(len(trace) // _VIEWS, 1))
+    return hidden_share(trace[views], geometry[views], grid, projector)
+
+
+def outline_metal(
+    network: nn.Module,
+    uncorrected: np.ndarray,
+    corrected: np.ndarray,
+    trace: np.ndarray,
+    geometry: Geometry,
+    grid: Grid,
+    projector: Projector,
+    out: np.ndarray,
+) -> None:
+    """Mark the metal in `out`, given the volumes in HU before and after its trace was filled."""
+    box = metal_box(trace, geometry, grid, projector)
+    if box is None:
+        return
+    part = grid.cropped(box)
+    factors = np.clip(np.ceil(_FINEST_MM / np.array(grid.spacing) - 1e-6), 1, part.size).astype(int)
+    size, voxel = part.size // factors, factors * grid.spacing
+    coarse = Grid.of(size=size, voxel=voxel, center=part.bounds[0] + size * voxel / 2)
+    steps = factors[::-1].tolist()
+    before, after = (coarser(volume[box], steps) / 1000 + 1 for volume in (uncorrected, corrected))
+    hidden = shadow(trace, geometry, coarse, projector)
+    logits = run_in_slabs(network, [before, after, hidden])
+    share = np.where((hidden > 0.3) & (before != after), 0.5 + 0.5 * np.tanh(logits / 2), np.float32(0))
+
+    def mark(z: int) -> None:
+        plane = (slice(z, z + 1), *(slice(0, side) for side in part.shape[1:]))
+        out[box][z] = finer(share, steps, plane)[0] > METAL_SHARE
+
+    run_threaded(mark, range(part.shape[0]))

@@ -1,0 +1,129 @@
+"""Training a `VolumeCleaner` on patches of reconstructed scans."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cbctmar.boxes import bounding_box
+from cbctmar.inpainting.prior_search import PriorSearch
+from cbctmar.inpainting.virtual_scan import repaired
+from cbctmar.methods import WINDOWS, MethodOptions, make_projector
+from cbctmar.networks.metal_shape import CLIPPED
+from cbctmar.networks.runtime import device_of
+from cbctmar.networks.slabs import run_in_slabs
+from cbctmar.networks.weights import Blueprint, load_network
+from cbctmar.reconstruction.fdk import fdk
+from cbctmar.reconstruction.field_of_view import default_grid
+from cbctmar.resampling import coarser
+from cbctmar.volume_pipeline import REACH_MM
+
+from ..simulation.sample import Sample
+from .derived import derived, fingerprint, varied_trace
+from .patches import STRIDE, Patches
+from .settings import Settings
+from .task import Recipe, Sources
+from .views import split_entries
+
+_PATCH = (32, 64, 64)
+SETTINGS = Settings(
+    steps=9000, batch_size=2, learning_rate=2e-3, optimizer="muon", schedule="linear", warmup_steps=100,
+    weight_decay=0.02, clip_norm=1.0, epoch_steps=1000,
+)  # fmt: skip
+
+
+def prior(name: str) -> Recipe:
+    """From scratch it learns the first pass. Fine-tuning adds the passes that the given weights lead to."""
+
+    def task(sources: Sources) -> VolumeCleaning:
+        if sources.start_from is None:
+            return VolumeCleaning(sources, partial(_passes, None), "first-pass")
+        cleaner = load_network(sources.start_from, role="volume cleaner")
+        return VolumeCleaning(sources, partial(_passes, cleaner), f"passes-{fingerprint(cleaner)}")
+
+    return Recipe(blueprint=Blueprint("volume-cleaner"), settings=SETTINGS, task=task)
+
+
+def _passes(cleaner: nn.Module | None, sample: Sample, rng: np.random.Generator) -> np.ndarray:
+    search = PriorSearch(sample.scan(), varied_trace(sample, rng), make_projector())
+    volumes = search.volumes()
+    stack = [search.reconstructed(sample.truth), *volumes[:0:-1]]
+    while cleaner is not None and len(stack) < 6:
+        search.fill_from(run_in_slabs(cleaner, volumes))
+        volumes = search.volumes()
+        stack.append(volumes[0])
+    return np.stack(stack)
+
+
+def volume_only(name: str) -> Recipe:
+    """The target keeps its noise, so the network learns to remove streaks and nothing else."""
+    task = partial(VolumeCleaning, derive=_repaired_volume, name="volume-only")
+    return Recipe(blueprint=Blueprint("volume-cleaner"), settings=SETTINGS, task=task)
+
+
+def _repaired_volume(sample: Sample, rng: np.random.Generator) -> np.ndarray | None:
+    """The scan as some scanner would have stored it, and what `correct_volume` makes of that at first."""
+    geometry, window = sample.geometry, str(rng.choice(WINDOWS + WINDOWS[:1] * 2))
+    grid = default_grid(geometry, geometry.pixel_at_axis * rng.uniform(0.8, 1.3))
+    thickness = min(int(rng.choice([1, 1, 1, 1, 2, 3])), grid.size[2])
+    stored, twin = (
+        coarser(fdk(views, geometry, grid, make_projector(), window=window), (thickness, 1, 1))
+        / sample.mu_water
+        for views in (sample.corrupted, sample.twin)
+    )
+    metal = (stored >= CLIPPED) & (stored - twin > 0.5)
+    if not (box := bounding_box(metal, round(REACH_MM / thickness / grid.spacing[2]))):
+        return None
+    stored, twin = (np.clip(volume[box[0]], 0, CLIPPED) for volume in (stored, twin))
+    first, hidden = repaired(stored, metal[box[0]], grid.spacing[:2], MethodOptions())
+    return np.stack([twin, hidden, stored, first])
+
+
+class VolumeCleaning:
+    """`derive` gives [the target, the hidden share, the uncorrected volume, one or more corrections]."""
+
+    def __init__(
+        self,
+        sources: Sources,
+        derive: Callable[[Sample, np.random.Generator], np.ndarray | None],
+        name: str,
+    ) -> None:
+        training, validation = (
+            derived(part, derive, sources.cache / name) for part in split_entries(sources)
+        )
+        self._scans = [Patches(stack, _chances(stack), _PATCH) for stack in training]
+        rng = np.random.default_rng(0)
+        self._held_out = [
+            _inputs_and_target(Patches(stack, _chances(stack), _PATCH), rng) for stack in validation * 4
+        ]
+
+    def example(self, rng: np.random.Generator) -> Sequence[Tensor]:
+        patch = _inputs_and_target(self._scans[rng.integers(len(self._scans))], rng)
+        patch[[0, 1, 2, 4]] *= rng.uniform(0.88, 1.12)  # water's attenuation is only an estimate
+        return (patch,)
+
+    def loss(self, network: nn.Module, batch: Sequence[Tensor]) -> Tensor:
+        """The error counts where rays through metal pass, and most where it adds up along them."""
+        (patches,) = batch
+        error = (network(patches[:, :4]) - patches[:, 4]) * (0.25 + patches[:, 3].clamp(0, 1).sqrt())
+        along_rays = sum(error.unflatten(axis, (-1, 32)).mean(axis + 1).abs().mean() for axis in (2, 3))
+        in_blocks = functional.avg_pool2d(error, 4).abs().mean()
+        return error.abs().mean() + in_blocks + along_rays
+
+    def validate(self, network: nn.Module) -> float:
+        device = device_of(network)
+        return float(
+            np.mean([self.loss(network, [patch[None].to(device)]).item() for patch in self._held_out])
+        )
+
+
+def _chances(stack: np.ndarray) -> np.ndarray:
+    """Patches lie in the body, and most often near the metal."""
+    target, hidden = stack[:2, ::STRIDE, ::STRIDE, ::STRIDE].astype(np.float64)
+    return (np.clip(hidden, 0, 1) ** 1.5 + 0.003) * np.where(target > 0.4, 1, 0.1)
+
+
+def _inputs_and_target(scan: Patches, rng: np.random.Generator) -> Tensor:
+    return scan.draw([int(rng.integers(3, len(scan.stack))), 3, 2, 1, 0], rng)
