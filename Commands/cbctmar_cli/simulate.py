@@ -2,6 +2,7 @@
 
 import argparse
 from dataclasses import fields
+from typing import Any
 
 from cbctmar.progress import Progress
 
@@ -57,7 +58,9 @@ def run(arguments: argparse.Namespace, progress: Progress) -> None:
     from cbctmar_training.simulation.recipe import Recipe
 
     values = {field.name: getattr(arguments, field.name, None) for field in fields(Recipe)}
-    given = {name: tuple(v) if isinstance(v, list) else v for name, v in values.items() if v is not None}
+    given: dict[str, Any] = {
+        name: tuple(v) if isinstance(v, list) else v for name, v in values.items() if v is not None
+    }
     given["reading"] = options.reading(arguments)
     if not arguments.from_scan:
         given["reading"].pop("kv", None)

@@ -28,11 +28,11 @@ from simple_phantoms import block, knee
 TINY = Recipe(
     scans=3, views=2, detector=(32, 12), pixel_at_axis=3, kv=90, scatter=0, implants=("beads",), metal_free=0
 )
-FLAGS = ["--scans", "2", "--views", "2", "--detector", "32", "12", "--pixel-at-axis", "3", "--kv", "90", "--scatter", "0", "--workers", "1"]
+FLAGS = "--scans 2 --views 2 --detector 32 12 --pixel-at-axis 3 --kv 90 --scatter 0 --workers 1"
 
 
 def run(*words):
-    return main(["simulate", *FLAGS, *map(str, words)])
+    return main(["simulate", *FLAGS.split(), *map(str, words)])
 
 
 def write_ct(path, shift=0):
@@ -129,7 +129,7 @@ def test_the_papers_route_recovers_the_metal_and_the_tissue():
 def test_a_data_set_from_scans_keeps_their_scanner_and_combines_their_metal(tmp_path):
     for name, x in (("a", 30), ("b", -30)):
         write_scan(scanned(block("steel", (6, 6, 8), (x, 0, 0))).scan(), tmp_path / name)
-    words = ["--scans", "8", "--views", "2", "--validation", "0", "--metal-free", "0", "--scatter", "0", "--workers", "1"]
+    words = "--scans 8 --views 2 --validation 0 --metal-free 0 --scatter 0 --workers 1"
     assert (
         main(
             [
@@ -139,7 +139,7 @@ def test_a_data_set_from_scans_keeps_their_scanner_and_combines_their_metal(tmp_
                 "--from-scan",
                 str(tmp_path / "a"),
                 str(tmp_path / "b"),
-                *words,
+                *words.split(),
             ]
         )
         == 0

@@ -20,10 +20,12 @@ from cbctmar_training.simulation.scanner import Scanner
 from cbctmar_training.simulation.simulator import simulate
 from cbctmar_training.simulation.spectrum import spectrum
 from cbctmar_training.simulation.tissue import CORTEX_HU, split_tissue
-from cbctmar_training.simulation.transport import build_world, follow_photons
+from cbctmar_training.simulation.transport import follow_photons
+from cbctmar_training.simulation.world import build_world
 from simple_phantoms import block, knee, slab
 
-# Hubbell and Seltzer, NISTIR 5632: cm2/g at 40, 60 and 100 keV. Then g/cm3, mm, and that thickness as a phantom.
+# Hubbell and Seltzer, NISTIR 5632: cm2/g at 40, 60 and 100 keV.
+# Then g/cm3, a thickness in mm, and that thickness as a phantom.
 NIST = {
     "water": ((0.2683, 0.2059, 0.1707), 1.0, 50, slab(0, 50)),
     "bone": ((0.6655, 0.3148, 0.1855), 1.92, 10, slab(CORTEX_HU, 10)),

@@ -74,7 +74,7 @@ def _look_up(water_mm: np.ndarray, bone_mm: np.ndarray, table: np.ndarray, out: 
 
 
 @kernel
-def _transmission(depth: float) -> float:
+def _transmission(depth: np.float32) -> np.float32:
     """exp(-depth) as a polynomial to the 32nd power, which vectorises where the library's call does not."""
     x = min(depth, np.float32(32)) * np.float32(-1 / 32)
     y = np.float32(1 / 24) + x * (np.float32(1 / 120) + x * np.float32(1 / 720))

@@ -8,7 +8,8 @@ from cbctmar.geometry import Geometry
 from cbctmar.jit import kernel
 from cbctmar.progress import Progress, run_threaded, silent
 
-from .transport import World, follow_photons
+from .transport import follow_photons
+from .world import World
 
 BATCH = 100_000
 _QUANTA_PER_KEV = 1024

@@ -25,7 +25,10 @@ def sample_on_radiograph(
     # Metal must have room to be brighter than the brightest bone.
     image, pixel = radiograph.image * rng.uniform(0.55, 0.8), radiograph.pixel_mm
     geometry = Geometry.circle(sod=1000, sdd=1000, pixel=pixel, shape=image.shape, angles_deg=0)
-    bright = np.argwhere(image >= np.percentile(image, 90)) - (np.array(image.shape) - 1) / 2
+    middle = (np.array(image.shape) - 1) / 2
+    places = np.argwhere(np.ones(image.shape, bool)) - middle
+    inner = (np.abs(places) <= 0.8 * middle + 0.5).all(axis=1)  # The border is often a bright collimator.
+    bright = places[inner & (image.ravel() >= np.percentile(image.ravel()[inner], 90))]
     path_mm = np.zeros((1, *image.shape), np.float32)
     projector = make_projector("cpu")
     for parts in implants:

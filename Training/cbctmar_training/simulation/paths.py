@@ -107,7 +107,7 @@ class RayTracer:
 
 def pixel_means(values: np.ndarray, rays: int) -> np.ndarray:
     """The mean over each pixel's `rays` x `rays` values."""
-    return sum(values[i::rays, j::rays] for i, j in product(range(rays), repeat=2)) / np.float32(rays**2)
+    return np.mean([values[i::rays, j::rays] for i, j in product(range(rays), repeat=2)], axis=0)
 
 
 def _displaced_tissue(part: MetalPart, phantom: Phantom) -> list[np.ndarray]:
@@ -117,7 +117,8 @@ def _displaced_tissue(part: MetalPart, phantom: Phantom) -> list[np.ndarray]:
     indices = ((points - phantom.grid.origin) / phantom.grid.spacing).T[::-1]
     hu = ndimage.map_coordinates(phantom.hu, indices, np.float32, order=1, cval=-1000)
     volumes = np.zeros((2, *part.grid.shape), np.float32)
-    volumes[:, *inside] = np.stack(split_tissue(hu)) * part.fraction[inside]
+    for volume, amount in zip(volumes, split_tissue(hu), strict=True):
+        volume[inside] = amount * part.fraction[inside]
     return list(volumes)
 
 

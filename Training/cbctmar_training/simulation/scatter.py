@@ -10,8 +10,9 @@ from cbctmar.jit import kernel
 from cbctmar.progress import run_threaded
 
 from .phantom import Phantom
-from .transport import build_world, follow_photons
+from .transport import follow_photons
 from .voxels import thinned
+from .world import build_world
 
 ANGLES = 12
 VOXEL_MM = 2.5

@@ -20,7 +20,7 @@ from .sample import Sample
 from .scanner import Scanner
 from .scatter import ScatterField
 from .spectrum import spectrum
-from .transport import build_world
+from .world import build_world
 
 MODES = ("fast", "monte-carlo")
 _PIXELS_AT_ONCE = 16_000_000

@@ -19,7 +19,7 @@ CORTEX_HU = 1559.0
 
 
 @kernel
-def water_and_bone(hu: float) -> tuple[float, float]:
+def water_and_bone(hu: np.float32) -> tuple[np.float32, np.float32]:
     """The amounts of water and of cortical bone, each relative to its usual density."""
     relative = max(np.float32(1) + hu * np.float32(1e-3), np.float32(0))
     share = (hu - np.float32(BONE_FROM_HU)) * np.float32(1 / (CORTEX_HU - BONE_FROM_HU))

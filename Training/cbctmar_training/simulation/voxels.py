@@ -35,7 +35,7 @@ def thinned(volume: np.ndarray, grid: Grid, voxel: float) -> tuple[np.ndarray, G
 
 def occupied_box(mask: np.ndarray, *, margin: int) -> tuple[slice, ...] | None:
     """The slices that hold all of a 3D mask and `margin` more voxels, or None if it is empty."""
-    plane = mask.any(axis=0)
+    plane = mask.max(axis=0)
     if not plane.any():
         return None
     spans = (np.flatnonzero(line) for line in (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0)))
