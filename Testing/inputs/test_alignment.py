@@ -3,6 +3,8 @@ import pytest
 
 import analytic
 from cbctmar import InputError
+from cbctmar.io.acquisition import Acquisition, Settings
+from cbctmar.io.stacks import open_views
 
 RNG = np.random.default_rng(0)
 GRAINS = [(RNG.uniform(-22, 22, 3) * (1, 1, 0.8), RNG.uniform(1.5, 4), 0.03) for _ in range(14)]
@@ -111,3 +113,14 @@ def test_beads_that_sag_decide_the_offset_and_both_are_reported(read):
     estimated = read(views, pixel=1.25).report["estimated"]
     assert estimated["offset_mm"] == pytest.approx(5 * 1.25, abs=0.3)
     assert estimated["offset_without_markers_mm"] == pytest.approx(2 * 1.25, abs=0.3)
+
+
+def test_a_scanners_nominal_geometry_is_refined(read, monkeypatch):
+    views, geometry = scanned(np.arange(0, -360, -6), offset=3, roll=1)
+    nominal = Settings(geometry=analytic.circle(np.arange(0, 360, 6), shape=(64, 128), pixel=1.25))
+
+    def open_scanner(path):
+        return Acquisition(format="test", views=open_views(path), settings=nominal, refine=True)
+
+    monkeypatch.setattr("cbctmar.io.description.open_scanner", open_scanner)
+    assert error_pixels(read(views, geometry=None), geometry) < 0.25

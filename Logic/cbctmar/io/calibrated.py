@@ -15,7 +15,7 @@ from .acquisition import Settings
 from .choices import AXES
 from .circle import Circle, direction_of
 from .description import Description
-from .rtk_xml import turns
+from .scanners.orbits import rotation
 
 _STEP = "Checking the geometry"
 _TOLERATED_PIXELS = 1.5
@@ -123,7 +123,7 @@ def _completed(views: np.ndarray, circle: Circle, settings: Settings, report: di
 
 def _turning_back(geometry: Geometry) -> Geometry:
     """Each view moved about the axis to minus its angle."""
-    return geometry.moved(turns(2, -2 * geometry.angles_deg))
+    return geometry.moved(rotation((0, 0, 1), -2 * geometry.angles_deg))
 
 
 def _ends_on_arc(views: np.ndarray, arc: float | None) -> bool:

@@ -60,16 +60,16 @@ class Circle:
     @property
     def geometry(self) -> Geometry:
         """The per-view vectors."""
-        order = -1 if self.axis == "horizontal" else 1
+        lying = self.axis == "horizontal"
         upright = Geometry.circle(
             sod=self.sod,
             sdd=self.sdd,
-            pixel=self.pixel[::order],
-            shape=self.shape[::order],
+            pixel=self.pixel[::-1] if lying else self.pixel,
+            shape=self.shape[::-1] if lying else self.shape,
             angles_deg=self.angles_deg,
         )
         placed = upright.rolled(self.roll).shifted(columns=-self.offset / self.pitch)
-        return placed.transposed() if self.axis == "horizontal" else placed
+        return placed.transposed() if lying else placed
 
 
 def pixel_pair(pixel: object) -> tuple[float, float]:
@@ -79,7 +79,7 @@ def pixel_pair(pixel: object) -> tuple[float, float]:
 
 
 def direction_of(angles_deg: np.ndarray) -> str:
-    """ "ccw" if the angles mostly rise from view to view, else "cw"."""
+    """The word "ccw" if the angles mostly rise from view to view, else "cw"."""
     return "ccw" if np.sign((np.diff(angles_deg) + 180) % 360 - 180).sum() >= 0 else "cw"
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from ..errors import InputError
 from ..geometry import Geometry
 from .acquisition import Views
+from .scanners.orbits import rotation
 from .text import is_number, parse_number, read_text
 
 _PARAMETERS = (
@@ -56,7 +57,8 @@ def rtk_geometry(path: str | Path, views: Views) -> Geometry:
         np.tile(steps[:, 1], (len(table), 1)),
         (rows, columns),
     )
-    return upright.moved(_RTK_TO_LPS @ turns(1, gantry) @ turns(0, out_of_plane) @ turns(2, in_plane))
+    turn = rotation((0, 1, 0), gantry) @ rotation((1, 0, 0), out_of_plane) @ rotation((0, 0, 1), in_plane)
+    return upright.moved(_RTK_TO_LPS @ turn)
 
 
 def _read_parameters(path: Path) -> np.ndarray:
@@ -83,13 +85,3 @@ def _read_parameters(path: Path) -> np.ndarray:
     if not table:
         raise InputError(f"'{path.name}' describes no views.")
     return np.array(table)
-
-
-def turns(axis: int, degrees: np.ndarray) -> np.ndarray:
-    """Right-handed rotations about x (0), y (1) or z (2)."""
-    first, second = (axis + 1) % 3, (axis + 2) % 3
-    turns = np.tile(np.eye(3), (len(degrees), 1, 1))
-    turns[:, first, first] = turns[:, second, second] = np.cos(np.radians(degrees))
-    turns[:, second, first] = np.sin(np.radians(degrees))
-    turns[:, first, second] = -turns[:, second, first]
-    return turns

@@ -3,7 +3,7 @@
 import math
 from dataclasses import fields, replace
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -52,7 +52,11 @@ def check_settings(settings: Settings) -> None:
             low, high, unit = _RANGES[name]
             pair = name == "pixel" and isinstance(value, list | tuple | np.ndarray) and len(value) in (1, 2)
             for number in value if pair else [value]:
-                if isinstance(number, bool) or not isinstance(number, Real) or not low <= number <= high:
+                if (
+                    isinstance(number, bool)
+                    or not isinstance(number, Real)
+                    or not low <= cast(float, number) <= high
+                ):
                     raise InputError(f"'{name}' must be from {low:g} to {high:g} {unit}, not {number!r}.")
     if settings.arc is not None and abs(settings.arc) <= 2 * math.pi + 0.01:
         raise InputError(f"An arc of {settings.arc:g} looks like radians: give it in degrees.")

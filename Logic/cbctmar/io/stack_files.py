@@ -173,7 +173,7 @@ def _open_tiff(path: Path, dtype: type) -> Views:
             raise InputError(f"The pages of '{path.name}' are not all of one size.")
         shape = _stack_shape(path, sides[:-1] if colour else sides, stored)
         # tifffile only logs a chain of pages that breaks off, and returns those before the break.
-        tiff.filehandle.seek(tiff.pages.next_page_offset)
+        tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
         if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
             raise EOFError
         if not colour and (tiff.imagej_metadata or {}).get("images", 1) > shape[0]:
