@@ -69,6 +69,14 @@ def test_interpolation_erases_what_the_uncorrected_volume_keeps(cases):
     assert filled.scores["lucency_kept"] < plain.scores["lucency_kept"] - 0.1
 
 
+def test_against_a_measured_truth_noise_is_forgiven_and_shading_is_not(cases):
+    case = next(cases("metal"))
+    case.sample.notes["smoothing_mm"] = 1.5
+    noise = np.random.default_rng(0).normal(0, 100, case.grid.shape) + 9000 * (case.metal_distance_mm == 0)
+    assert case.score(case.reference + noise)["hu_error"] < 10
+    assert case.score(case.reference + 100)["hu_error"] == pytest.approx(100, abs=3)
+
+
 def test_a_baseline_is_kept_until_its_code_changes(cases):
     sizes = []
 

@@ -70,11 +70,18 @@ class Case:
     @cached_property
     def regions(self) -> Regions:
         sway_mm = self.sample.notes["scanner"]["motion_mm"] / 2
-        return Regions.of(self.reference, self.metal_distance_mm, clearance_mm=1 + sway_mm)
+        return Regions.of(self._smoothed(self.reference), self.metal_distance_mm, clearance_mm=1 + sway_mm)
 
     def score(self, hu: np.ndarray) -> dict[str, float]:
         """The `volume_scores` of an array on this case's grid."""
-        return volume_scores(hu, self.reference, self.regions)
+        return volume_scores(self._smoothed(hu), self._smoothed(self.reference), self.regions)
+
+    def _smoothed(self, hu: np.ndarray) -> np.ndarray:
+        """A volume as it is compared: unchanged, unless the truth is a measured scan with its own noise."""
+        if not (sigma_mm := self.sample.notes.get("smoothing_mm")):
+            return hu
+        metal_free = np.where(self.metal_distance_mm > 1, hu, self.reference)
+        return ndimage.gaussian_filter(metal_free, sigma_mm / self.voxel, truncate=3)
 
     def reconstructed(self, stack: Literal["corrupted", "twin", "truth"]) -> np.ndarray:
         """One of the sample's stacks through FDK, in HU."""

@@ -35,6 +35,8 @@ class CylinderRecipe:
     mu_water: float = 0.02
     kv: float = 90
     photons: float = 1000
+    smoothing_mm: float = 1.0
+    """Volumes are compared after this blur, or a fill would be marked down for lacking the truth's noise."""
     # Metal, diameter and length in mm, the head's place, and the direction.
     screws: tuple[tuple, ...] = (
         ("steel", 3.5, 30, (-15, -6, -3), (1, 0.3, 0.15)),
@@ -58,7 +60,10 @@ class CylinderRecipe:
         added = simulate(phantom, scanner, seed=0, backend="cpu", progress=progress)
         real = scan.projections
         corrupted = real + (added.corrupted - added.twin)
-        sample = replace(added, corrupted=corrupted, twin=real, truth=real, mu_water=self.mu_water)
+        notes = added.notes | {"smoothing_mm": self.smoothing_mm}
+        sample = replace(
+            added, corrupted=corrupted, twin=real, truth=real, mu_water=self.mu_water, notes=notes
+        )
         return sample, replace(phantom, metal=(*parts, _beads(hu, grid)))
 
 
