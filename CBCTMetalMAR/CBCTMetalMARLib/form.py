@@ -38,6 +38,7 @@ class Form:
         ui.presetField.addItem(_("As typed last time"))
         ui.presetField.connect("activated(int)", self._onPreset)
         ui.useTraceField.connect("toggled(bool)", lambda on: self._store("useTrace", "true" if on else ""))
+        ui.roiField.connect("nodeAddedByUser(vtkMRMLNode*)", _startRegion)
         for name in _TEXTS:
             self._bindText(name)
         for name in (*PATHS, "path"):
@@ -137,7 +138,7 @@ class Form:
     def _onPreset(self, index: int) -> None:
         """The first entry leaves the geometry to the files, and the last is what `remember` kept."""
         last = json.loads(slicer.util.settingsValue(_LAST_SCANNER, "{}"))
-        chosen = [{}, *self._presets, last][index]
+        chosen: dict[str, Any] = [{}, *self._presets, last][index]
         with slicer.util.NodeModify(self._parameters.parameterNode):
             for name in _SCANNER:
                 self._parameters.setText(name, str(chosen.get(name, "")))
@@ -147,6 +148,13 @@ class Form:
             if all(self._parameters.text(name) == str(preset[name]) for name in ("sod", "sdd", "pixel")):
                 return index
         return 0
+
+
+def _startRegion(roi: Node) -> None:
+    """A new region of interest is a box about the isocentre, ready to be dragged."""
+    roi.CreateDefaultDisplayNodes()
+    roi.SetCenter(0.0, 0.0, 0.0)
+    roi.SetSize(50.0, 50.0, 50.0)
 
 
 def _choices() -> dict[str, dict[str, str]]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import vtk
@@ -37,7 +38,7 @@ def allocate(box: list[tuple[int, int]], dtype: np.dtype) -> vtk.vtkImageData:
 
 
 def read(path: Path) -> Image:
-    """An image that the worker wrote. Raw voxels go straight into VTK's memory, with no copy."""
+    """An NRRD file that the worker wrote. Its voxels go straight into VTK's memory, with no copy."""
     import SimpleITK as sitk
 
     from cbctmar.io.image_files import read_header
@@ -51,24 +52,23 @@ def read(path: Path) -> Image:
     dtype = sitk.GetArrayFromImage(sitk.Image([1, 1], header.GetPixelID())).dtype
     data = allocate([(0, n - 1) for n in header.GetSize()], dtype)
     image = Image(data, _LPS_TO_RAS @ ijkToLps, {key: header.GetMetaData(key) for key in keys})
-    if storage.encoding == "raw":
-        with path.open("rb") as file:
-            file.seek(storage.start)
-            file.readinto(image.voxels.data)
-    else:
-        unpacked = header.Execute()
-        image.voxels[...] = sitk.GetArrayViewFromImage(unpacked)
+    with path.open("rb") as file:
+        file.seek(storage.start)
+        if storage.encoding != "raw" or file.readinto(image.voxels.data) != image.voxels.nbytes:
+            raise OSError(f"{path.name} does not hold its voxels whole and raw.")
     return image
 
 
 def readMask(path: Path) -> Image:
-    """A 0/1 image, cropped to what is set, which makes segmentations quick to build and to edit."""
-    whole = read(path)
-    marked = whole.voxels.view(bool)
+    """The part of a 0/1 array or image that is set, which makes a segmentation quick to build and edit.
+
+    It is left unplaced: a mask lies on the voxels of its volume.
+    """
+    marked: Any = (np.load(path) if path.suffix == ".npy" else read(path).voxels).view(bool)
     slices, plane = marked.any(axis=(1, 2)), marked.any(axis=0)
     found = [np.flatnonzero(line) for line in (plane.any(axis=0), plane.any(axis=1), slices)]
     box = [(at[0], at[-1]) if at.size else (0, 0) for at in found]
-    mask = Image(allocate(box, np.dtype(np.uint8)), whole.ijkToRas)
+    mask = Image(allocate(box, np.dtype(np.uint8)), np.eye(4))
     mask.voxels[...] = marked[tuple(slice(first, last + 1) for first, last in box[::-1])]
     return mask
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 import slicer
@@ -18,13 +18,17 @@ from cbctmar.errors import InputError
 from . import images
 from .images import Image
 
-Node = slicer.vtkMRMLNode
+Node: TypeAlias = slicer.vtkMRMLNode
 
 BONE_WINDOW = (-500.0, 1500.0)
 DICOM_SOURCE = "CBCTMetalMAR.DicomSource"
 """The attribute that names a DICOM file of the scan, whose patient and study an export joins."""
 OVERLAY = "CBCTMetalMAR.Overlay"
 """The attribute that marks the module's segmentations."""
+
+
+def isNode(value: object) -> TypeGuard[Node]:
+    return isinstance(value, slicer.vtkMRMLNode)
 
 
 @contextmanager
@@ -78,7 +82,7 @@ def fullWindow(image: Image) -> tuple[float, float]:
 
 
 def addSegmentation(name: str, mask: Image, reference: Node, segment: str, color: tuple[float, ...]) -> Node:
-    """One segment on the voxels of `reference`, whatever place the mask's own file gave it."""
+    """One segment on the voxels of `reference`."""
     node = _add("vtkMRMLSegmentationNode", name)
     node.SetAttribute(OVERLAY, "true")
     node.SetAndObserveTransformNodeID(reference.GetTransformNodeID())
@@ -172,7 +176,7 @@ def boxOf(roi: Node) -> tuple[np.ndarray, np.ndarray]:
     roi.GetRASBounds(bounds)
     low, high = np.reshape(bounds, (3, 2)).T
     if not roi.GetNumberOfDefinedControlPoints() or not (high > low).all():
-        raise InputError(_("The region of interest is empty: draw it on a preview, or choose None."))
+        raise InputError(_("The region of interest is empty: create a new one, or choose none."))
     return (low + high) / 2 * (-1, -1, 1), high - low
 
 

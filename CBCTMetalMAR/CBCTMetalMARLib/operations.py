@@ -10,7 +10,7 @@ import re
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import slicer
 from slicer.i18n import tr as _
@@ -21,11 +21,11 @@ from cbctmar.errors import InputError
 from . import images, installer, nodes
 from .images import Image
 from .job import Steps, inBackground
-from .nodes import Node
+from .nodes import Node, isNode
 from .settings import FIELDS_OF, SCAN, PathLike, Settings, absolute
 from .worker import Worker
 
-Source = Node | PathLike
+Source: TypeAlias = Node | PathLike
 """A volume node, a file or a folder."""
 
 _PREVIEW_VOXELS, _REGION_VOXELS = 128, 512
@@ -94,7 +94,7 @@ def correct(scan: Source, settings: Settings, trace: Source | None, roi: Node | 
         yield from run.stage()
         if roi is not None:
             settings = yield from run.within(roi, settings)
-        drawn = trace if isinstance(trace, Node) and trace.IsA("vtkMRMLSegmentationNode") else None
+        drawn = trace if isNode(trace) and trace.IsA("vtkMRMLSegmentationNode") else None
         projections = (drawn and nodes.referenceOf(drawn)) or run.node
         wanted = ["volume", "uncorrected", "metal"]
         wanted += ["trace"] * (drawn is None) + ["projections"] * (projections is None)
@@ -180,12 +180,12 @@ class _Run(Worker):
     def __init__(self, source: Source, trace: Source | None = None) -> None:
         if not source:
             raise InputError(_("Choose an input first."))
-        self.node = source if isinstance(source, Node) else None
+        self.node = source if isNode(source) else None
         self.name = self.node.GetName() if self.node else _nameOf(absolute(source))
         self.dicomSource = nodes.dicomSourceOf(self.node) if self.node else None
         self.report: dict[str, Any] = {}
         self._trace = trace
-        self._nodes = [given for given in (source, trace) if isinstance(given, Node)]
+        self._nodes = [given for given in (source, trace) if isNode(given)]
         super().__init__(installer.interpreter())
         self.path = self.folder / "input.nrrd" if self.node else absolute(source)
 
@@ -195,9 +195,10 @@ class _Run(Worker):
     def stage(self) -> Steps[None]:
         """Write the inputs that are nodes."""
         writers = [nodes.volumeWriter(self.node, self.path)] if self.node else []
-        if isinstance(self._trace, Node):
-            drawn, self._trace = self._trace, self.folder / "given-trace.nrrd"
-            writers.append(nodes.traceWriter(drawn, self.node, self._trace))
+        if isNode(self._trace):
+            path = self.folder / "given-trace.nrrd"
+            writers.append(nodes.traceWriter(self._trace, self.node, path))
+            self._trace = path
         if writers:
             yield from inBackground(_("Preparing the input"), *writers)
 
@@ -217,7 +218,9 @@ class _Run(Worker):
 
     def command(self, name: str, settings: Settings, outputs: dict[str, str]) -> Steps[dict[str, Image]]:
         """Run a command and read its images. `outputs` gives the option that asks for each."""
-        paths, report = {key: self.folder / f"{key}.nrrd" for key in outputs}, self.folder / "report.json"
+        # As NRRD the trace would be compressed, which takes seconds.
+        paths = {key: self.folder / f"{key}.{'npy' if key == 'trace' else 'nrrd'}" for key in outputs}
+        report = self.folder / "report.json"
         words = [f"{option}={paths[key]}" for key, option in outputs.items()]
         words += [f"--trace={absolute(self._trace)}"] if self._trace else []
         flags = settings.flags(FIELDS_OF[name])

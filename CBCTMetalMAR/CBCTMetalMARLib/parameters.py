@@ -10,7 +10,7 @@ from slicer.i18n import tr as _
 from cbctmar.errors import InputError
 from cbctmar.io.text import is_number, parse_number
 
-from .nodes import Node
+from .nodes import Node, isNode
 from .operations import Source
 from .settings import PATHS, SCAN, Settings, absolute
 
@@ -64,7 +64,7 @@ class Parameters:
         """Choose the input, and forget the last one's settings, which would override the new one's files."""
         earlier = self.source
         with slicer.util.NodeModify(self.parameterNode):
-            self.setNode("input", source if isinstance(source, Node) else None)
+            self.setNode("input", source if isNode(source) else None)
             self.setText("path", source if isinstance(source, str) else "")
             if self.text("hadInput") and self.source != earlier:
                 for name in _OF_ONE_SCAN:
@@ -72,8 +72,8 @@ class Parameters:
                 self.setNode("trace", None)
                 self.setNode("roi", None)
             now = self.source
-            self.setText("hadInput", "true" if now and (isinstance(now, Node) or Path(now).exists()) else "")
-            if isinstance(source, Node) and not self.text("geometry"):
+            self.setText("hadInput", "true" if now and (isNode(now) or Path(now).exists()) else "")
+            if isNode(source) and not self.text("geometry"):
                 self.setText("geometry", _descriptionOf(source))
 
     def setScan(self, projections: Node, geometry: Path) -> None:

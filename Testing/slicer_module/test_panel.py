@@ -150,6 +150,12 @@ def test_geometry_is_asked_for_checked_and_previewed(app, tiny_scan, tmp_path):
     assert value_at(shown_in(app, "Red"), METAL[0]) > 10_000
     assert shown_in(app, "Green") == shown_in(app, "Yellow") == shown_in(app, "Red")
 
+    assert app.control("roiField").create().GetDisplayNode().GetHandlesInteractive()
+    fill(app, voxel=2, **CLASSICAL)
+    app.click("applyButton")
+    assert app.finish().startswith("Done.")
+    assert shown_in(app, "MARAfter").GetImageData().GetDimensions() == (25, 25, 25)
+
     slicer.mrmlScene.Clear()
     app.control("presetField").activated.emit(app.control("presetField").count() - 1)
     settings = app.widget.parameters.settings(["sod", "pixel", "direction", "offset"])

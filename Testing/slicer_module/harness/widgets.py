@@ -59,6 +59,7 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
     INVOKABLE = ("currentNode", "setCurrentNode", "setMRMLScene")
 
     currentNodeChanged = Signal(object)
+    nodeAddedByUser = Signal(object)
     nodeTypes = stored("QStringList", "nodeTypes", [])
     showChildNodeTypes = stored(bool, "showChildNodeTypes", True)
     noneEnabled = stored(bool, "noneEnabled", False)
@@ -93,6 +94,13 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
         self.menu.addItem(node.GetName() if listed else self.noneDisplay)
         if self._current != earlier:
             self.currentNodeChanged.emit(self._current)
+
+    def create(self):
+        """The menu's entry "Create new"."""
+        assert self.addEnabled
+        self.setCurrentNode(self._scene.AddNewNodeByClass(self.nodeTypes[0]))
+        self.nodeAddedByUser.emit(self._current)
+        return self._current
 
     def _accepts(self, node):
         if self.showChildNodeTypes:
