@@ -60,13 +60,14 @@ def correct_cohort(
     settings: Mapping[str, Any] | None = None,
     extension: str = "nrrd",
     scheduler: str | None = None,
-    workers: int | None = None,
+    workers: int | None = 1,
     progress: Progress = silent,
 ) -> list[Row]:
     """Correct each case of a folder or CSV file that is not already done with the same inputs and settings.
 
     `settings` holds keywords of `read_scan`, `correct` and `correct_volume`; a case's own cells replace
     them. `extension` is the volumes' format, or "dicom". A case that fails does not stop the others.
+    `scheduler` and `workers` are as for `run_all`; local workers need a script's `__main__` guard.
     """
     output = output.resolve()
     cases = read_cohort(cohort, skip=output)

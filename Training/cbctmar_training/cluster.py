@@ -88,7 +88,13 @@ def _client(scheduler: str | None, workers: int) -> Iterator[Any]:
     threads = str(max(thread_count() // workers, 1))
     names = "NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"
     with (
-        dask.config.set({"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}),
+        dask.config.set(
+            {
+                "distributed.scheduler.http.routes": [],
+                "distributed.worker.http.routes": [],
+                "distributed.nanny.pre-spawn-environ": {},
+            }
+        ),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,

@@ -18,6 +18,8 @@ from .atomic import atomic_path
 
 NOTICE = "Written by cbctmar: research software, not a medical device."
 
+_FILE_NAME = re.compile(r"'.*\.[A-Za-z]\w*'")
+
 
 def report_path(output: Path) -> Path:
     """`knee.json` for `knee.nii.gz`. Another program's file of that name, such as a sidecar, is spared."""
@@ -45,7 +47,10 @@ def read_report(path: Path) -> dict[str, Any] | None:
 
 
 def write_report(report: Mapping[str, Any], path: Path) -> None:
-    text = json.dumps({"notice": NOTICE, **plain(report), "versions": versions()}, indent=2)
+    warnings = [_FILE_NAME.sub("(a file)", sentence) for sentence in report.get("warnings", ())]
+    text = json.dumps(
+        {"notice": NOTICE, **plain(report), "warnings": warnings, "versions": versions()}, indent=2
+    )
     with atomic_path(path) as temporary:
         temporary.write_text(text + "\n", encoding="ascii")
 

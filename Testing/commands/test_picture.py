@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from cbctmar.io.picture import comparison
+from cbctmar.result import Result
+
+
+def result(orientation="LPS", *, metal=True):
+    """Metal at the patient's front left, low down, and a streak beside it in that slice alone."""
+    after = np.zeros((20, 40, 40), np.float32)
+    after[3, 8:12, 28:32] = 9000 * metal
+    before = after.copy()
+    before[3, 8:12, 10:28] = -400 * metal
+    images = [sitk.GetImageFromArray(array) for array in (after, before, (after > 0).astype(np.uint8))]
+    for image in images:
+        image.SetSpacing((1, 1, 2))
+    return Result(*(sitk.DICOMOrient(image, orientation) for image in images), None, {})
+
+
+def test_the_planes_go_through_the_metal_and_face_the_radiologists_way():
+    picture = np.asarray(comparison(result())).astype(int)
+    (before, after, difference), (_, coronal, _) = (
+        np.array_split(row, 3, axis=1) for row in np.array_split(picture[30:], 2)
+    )
+    assert after[105, 320].min() == 255 and after[105, 110].max() < 100
+    assert before[105, 200, 0] < after[105, 200, 0] and difference[105, 200, 0] > difference[105, 200, 2] + 50
+    assert coronal[345, 320].min() > 200 and coronal[75, 320].max() < 100
+
+
+@pytest.mark.parametrize("orientation", ["RAS", "SPL", "AIR"])
+def test_the_order_of_the_voxels_does_not_matter(orientation):
+    assert comparison(result(orientation)) == comparison(result())
+
+
+def test_without_metal_before_and_after_are_equal():
+    picture = np.asarray(comparison(result(metal=False)))[30:]
+    np.testing.assert_array_equal(picture[:, 6:426], picture[:, 432:852])
