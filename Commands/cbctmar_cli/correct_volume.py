@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_outputs(parser, "VOLUME", options.VOLUME_FORMATS, corrected=True)
     options.add_volume(parser)
     options.add_threshold(parser)
+    options.add_weights(parser, "inpainter")
     options.add_backend(parser)
 
 

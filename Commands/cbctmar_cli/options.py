@@ -116,7 +116,7 @@ def add_segmenter(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("finding the metal")
     _add_table(group, "--segmenter", SEGMENTERS)
     add, usual = group.add_argument, MethodOptions()
-    add("--segmenter-weights", type=path, metavar="FILE", help="your own .safetensors")
+    add_weights(group, "segmenter")
     add("--seed-hu", type=number, metavar="HU", help=f"metal starts above this (default: {usual.seed_hu:g})")
     add("--grow-hu", type=number, metavar="HU", help=f"and grows above this (default: {usual.grow_hu:g})")
     add("--enlarge", type=number, metavar="TIMES", help="look for metal in 1 to 3 times the field of view")
@@ -125,7 +125,11 @@ def add_segmenter(parser: argparse.ArgumentParser) -> None:
 def add_inpainter(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("filling the trace")
     _add_table(group, "--inpainter", INPAINTERS)
-    group.add_argument("--inpainter-weights", type=path, metavar="FILE", help="your own .safetensors")
+    add_weights(group, "inpainter")
+
+
+def add_weights(group: Any, role: str) -> None:
+    group.add_argument(f"--{role}-weights", type=path, metavar="FILE", help="your own .safetensors")
 
 
 def add_correction(parser: argparse.ArgumentParser) -> None:

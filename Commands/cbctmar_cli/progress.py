@@ -56,7 +56,8 @@ class JsonLines:
 @contextmanager
 def display(style: str) -> Iterator[Progress]:
     bars = Bars()
+    styles: dict[str, Progress] = {"bar": bars, "json": JsonLines(), "none": silent}
     try:
-        yield {"bar": bars, "json": JsonLines(), "none": silent}[style]
+        yield styles[style]
     finally:
         bars.close()

@@ -49,18 +49,8 @@ def command_words(name, size, out, backend):
     if name in STEPS:
         return *step_words(name, size), "-o", out / "out.nrrd", "--backend", backend
     folder, shape = inputs(size), SIZES[size]
-    simulate = (
-        "simulate",
-        "-o",
-        out / "set",
-        "--detector",
-        shape.columns,
-        shape.rows,
-        "--views",
-        24,
-        "--scans",
-        4,
-    )
+    scans = "--scans", 4, "--views", 24, "--validation", 0.25
+    simulate = "simulate", "-o", out / "set", "--detector", shape.columns, shape.rows, *scans
     if name == "train":
         measure(*COMMAND, *simulate)
     if name == "batch":
@@ -81,17 +71,7 @@ def command_words(name, size, out, backend):
             backend,
         ),
         "simulate": simulate,
-        "train": (
-            "train",
-            "paper-unet-crops",
-            out / "set",
-            "--validation",
-            out / "set",
-            "-o",
-            out / "run",
-            "--steps",
-            5,
-        ),
+        "train": ("train", "paper-unet-crops", out / "set", "-o", out / "run", "--steps", 5),
         "evaluate": ("evaluate", "--set", "validation", "--task", "segment", "-o", out),
     }[name]
 

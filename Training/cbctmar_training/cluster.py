@@ -21,6 +21,8 @@ THREADS_PER_WORKER = 8
 BYTES_PER_WORKER = 8e9
 CONNECT_SECONDS = 15
 
+# A terminal sends Ctrl-C to the workers too. This process stops them, without their tracebacks.
+_IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 _LOST = "The connection to the Dask scheduler was lost; run the command again to resume."
 
 logger = logging.getLogger(__name__)
@@ -103,6 +105,7 @@ def _client(scheduler: str | None, workers: int) -> Iterator[Any]:
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             security=True,  # throwaway TLS keys, so that no other user of this computer can send work
             memory_limit=0,
+            preload=[_IGNORE_CTRL_C],
             silence_logs=logging.CRITICAL,
             env=dict.fromkeys(names, threads),
         ) as cluster,
@@ -117,7 +120,8 @@ def _gather(
     """Hands out one item for each free thread, so that workers which join late get their share."""
     from distributed import KilledWorker, wait
 
-    queue, running = deque(items), {}
+    queue = deque(items)
+    running: dict[Any, Item] = {}
     while queue or running:
         waiting()
         try:

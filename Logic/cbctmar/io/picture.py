@@ -79,7 +79,7 @@ def _upright(image: sitk.Image) -> tuple[np.ndarray, np.ndarray]:
     letters = sitk.DICOMOrientImageFilter.GetOrientationFromDirectionCosines(image.GetDirection())[::-1]
     order = [next(axis for axis in range(3) if letters[axis] in pair) for pair in ("IS", "PA", "LR")]
     flipped = np.flip(
-        sitk.GetArrayViewFromImage(image), [axis for axis in range(3) if letters[axis] in "SAR"]
+        sitk.GetArrayViewFromImage(image), tuple(axis for axis in range(3) if letters[axis] in "SAR")
     )
     return flipped.transpose(order), np.array(image.GetSpacing())[::-1][order]
 

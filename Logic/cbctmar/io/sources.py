@@ -23,7 +23,7 @@ def volume_files(source: Path) -> list[Path]:
         return [source]
     if is_image_file(source):
         read_header(source)
-        return [source, storage_of(source).file]
+        return [source, storage_of(source).file or source]
 
     from .dicom.files import path_of
     from .dicom.series import find_series

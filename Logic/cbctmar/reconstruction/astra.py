@@ -60,7 +60,7 @@ def run_astra(data: np.ndarray, out: np.ndarray, grid: Grid, geometry: Geometry,
     operator = ts.operator(*tomosipo_geometries(grid, geometry))
     try:
         # ASTRA links only writable arrays, even to read them.
-        (operator.T if back else operator)(np.require(data, np.float32, "CW"), out=out)
+        (operator.T if back else operator)(np.require(data, np.float32, ["C", "W"]), out=out)
     finally:
         astra.projector3d.delete(operator.astra_projector)
 
