@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -31,6 +31,8 @@ class MethodOptions:
     """Look for metal on a grid this many times the field of view."""
     voxel: float | None = None
     """The voxel size in mm of that grid."""
+    match_noise: bool = False
+    """Give the fill the noise of its surroundings: an even texture, at the cost of that noise."""
     segmenter_weights: Path | None = None
     inpainter_weights: Path | None = None
 
@@ -41,6 +43,12 @@ class MethodOptions:
             )
         if not 1 <= self.enlarge <= 3:
             raise InputError(f"The grid can be enlarged 1 to 3 times, not {self.enlarge:g}.")
+
+    @classmethod
+    def of(cls, options: MethodOptions | None, backend: str | None) -> MethodOptions:
+        """The given options or the defaults, with the backend that a call names."""
+        options = options or cls()
+        return options if backend is None else replace(options, backend=backend)
 
 
 class Segmenter(Protocol):

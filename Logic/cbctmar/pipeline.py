@@ -12,7 +12,15 @@ from .errors import InputError
 from .grid import Grid
 from .images import blank_image, voxels_of
 from .limits import available_memory, check_memory, check_volume_size
-from .methods import WINDOWS, MethodOptions, Projector, make_inpainter, make_projector, make_segmenter
+from .methods import (
+    WINDOWS,
+    Inpainter,
+    MethodOptions,
+    Projector,
+    make_inpainter,
+    make_projector,
+    make_segmenter,
+)
 from .progress import Progress, renamed, silent
 from .reconstruction.fdk import SLAB_BYTES, fdk
 from .reconstruction.field_of_view import Coverage, default_grid
@@ -57,7 +65,7 @@ def segment(
     progress: Progress = silent,
 ) -> np.ndarray:
     """The metal trace, boolean [view, row, column], with no safety margin."""
-    return make_segmenter(segmenter, _merged(options, backend)).segment(scan, progress)
+    return make_segmenter(segmenter, MethodOptions.of(options, backend)).segment(scan, progress)
 
 
 def inpaint(
@@ -70,8 +78,8 @@ def inpaint(
     progress: Progress = silent,
 ) -> np.ndarray:
     """The scan's line integrals with exactly the pixels of `trace` filled in."""
-    trace = _checked_trace(trace, scan)
-    return make_inpainter(inpainter, _merged(options, backend)).inpaint(scan, trace, progress)
+    trace, options = _checked_trace(trace, scan), MethodOptions.of(options, backend)
+    return _filled(make_inpainter(inpainter, options), scan, trace, options, progress)
 
 
 def correct(
@@ -96,9 +104,12 @@ def correct(
     the axis and at least one. `frequency_split` takes fine detail near the metal from the uncorrected
     volume. The grid is as for `reconstruct`, whose volume this returns when there is no metal.
     """
-    from .reconstruction import reinsertion  # scipy.ndimage, which `reconstruct` does without
+    # These bring in torch and scipy.ndimage, which `reconstruct` does without.
+    from .networks.weights import load_network
+    from .reconstruction import reinsertion
+    from .segmentation.shape import outline_metal
 
-    geometry, options = scan.require_geometry(), _merged(options, backend)
+    geometry, options = scan.require_geometry(), MethodOptions.of(options, backend)
     margin = default_margin(geometry) if margin is None else margin
     if not 0 <= margin <= _LARGEST_MARGIN:
         raise InputError(f"The margin must be 0 to {_LARGEST_MARGIN} pixels, not {margin}.")
@@ -109,14 +120,15 @@ def correct(
         "inpainter": inpainter,
         "margin_pixels": margin,
         "frequency_split": frequency_split,
+        "match_noise": options.match_noise,
     }
     with timed(report, "prepare"):
-        filler = make_inpainter(inpainter, options)
+        filler, shaper = make_inpainter(inpainter, options), load_network("metal-shape", role="metal shaper")
         job = _Reconstruction(scan, grid, window, make_projector(options.backend), report)
     if trace is None:
         with timed(report, "segment"):
             trace = make_segmenter(segmenter, options).segment(job.scan, progress)
-    report |= {"metal_found": bool(trace.any()), "trace_share": np.count_nonzero(trace) / trace.size}
+    report |= {"metal_found": bool(trace.any()), "trace_share": int(np.count_nonzero(trace)) / trace.size}
     if not report["metal_found"]:
         warn(report, NO_METAL)
         with timed(report, "reconstruct"):
@@ -126,7 +138,7 @@ def correct(
         )
 
     with timed(report, "inpaint"):
-        filled = filler.inpaint(job.scan, with_margin(trace, margin), progress)
+        filled = _filled(filler, job.scan, with_margin(trace, margin), options, progress)
     with timed(report, "reconstruct"):
         volume = job.image(filled, renamed(progress, "Reconstructing", 0, 0.5))
         del filled
@@ -134,11 +146,11 @@ def correct(
     with timed(report, "reinsert"):
         metal = job.blank(sitk.sitkUInt8)
         after, before, mask = voxels_of(volume), voxels_of(uncorrected), voxels_of(metal).view(bool)
-        reinsertion.find_metal(before, after, trace, geometry, grid, job.projector, out=mask)
+        outline_metal(shaper, before, after, trace, geometry, grid, job.projector, out=mask)
         reinsertion.put_back(after, before, mask)
         if frequency_split:
             reinsertion.split_frequencies(after, before, mask, grid)
-    report["metal_mm3"] = round(np.count_nonzero(mask) * math.prod(grid.spacing), 1)
+    report["metal_mm3"] = round(int(np.count_nonzero(mask)) * math.prod(grid.spacing), 1)
     volume.SetMetaData("cbctmar.method", f"MAR: {report['segmenter']} trace, {inpainter} fill")
     return Result(volume, uncorrected, metal, trace, report)
 
@@ -206,9 +218,15 @@ def _planned_grid(
     return grid
 
 
-def _merged(options: MethodOptions | None, backend: str | None) -> MethodOptions:
-    options = options or MethodOptions()
-    return options if backend is None else replace(options, backend=backend)
+def _filled(
+    inpainter: Inpainter, scan: Scan, trace: np.ndarray, options: MethodOptions, progress: Progress
+) -> np.ndarray:
+    filled = inpainter.inpaint(scan, trace, progress)
+    if options.match_noise:
+        from .inpainting.noise import add_matching_noise
+
+        add_matching_noise(filled, trace)
+    return filled
 
 
 def _checked_trace(trace: np.ndarray, scan: Scan) -> np.ndarray:

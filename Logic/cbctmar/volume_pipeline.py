@@ -1,7 +1,6 @@
 """The steps from a reconstructed volume to a corrected one, when the views are not at hand."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,8 +42,7 @@ def correct_volume(
     With `threshold`, in the volume's own values, every voxel from there up is taken for metal. A volume
     with no metal comes back unchanged.
     """
-    options = options or MethodOptions()
-    options = options if backend is None else replace(options, backend=backend)
+    options = MethodOptions.of(options, backend)
     _check(image, threshold)
     result, mask = _copy_of(image), _copy_of(image, blank=True)
     # Streaks lie across the scanner's axis, which is taken to be the grid's axis nearest to z.

@@ -14,7 +14,7 @@ from .interpolation import interpolated_view
 from .prior import prior_voxel
 from .prior_search import PriorSearch
 
-PASSES = 3
+PASSES = 2
 _STEP = "Inpainting"
 
 

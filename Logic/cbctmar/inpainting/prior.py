@@ -24,7 +24,7 @@ def is_truncated(views: np.ndarray, geometry: Geometry) -> bool:
 
 
 def prior_voxel(geometry: Geometry) -> float:
-    """A prior's voxel size in mm: no finer than the pixels, than bone's outline needs, or than time allows."""
+    """A prior's voxel size in mm: no finer than the pixels, than bone needs, or than time allows."""
     width = 2 * Coverage.of(geometry).radius
     return max(geometry.pixel_at_axis, width / _VOXELS_ACROSS, min(0.4, width / 128))
 

@@ -35,7 +35,7 @@ def fdk(
     coverage = Coverage.of(geometry)
     radius = coverage.radius if masked else 0.6 * coverage.sod
     volume = np.empty(grid.shape, np.float32) if out is None else out
-    slices, bins = grid.size[2], _bins(geometry, grid)
+    slices, bins = grid.size[2], _bins(geometry, coverage, grid)
     slabs = min(-(-projections.nbytes // (bins[0] * bins[1] * SLAB_BYTES)), slices)
     for slab in range(slabs):
         part = slice(slices * slab // slabs, slices * (slab + 1) // slabs)
@@ -51,12 +51,14 @@ def fdk(
     return volume
 
 
-def _bins(geometry: Geometry, grid: Grid) -> list[int]:
+def _bins(geometry: Geometry, coverage: Coverage, grid: Grid) -> list[int]:
     """The rows and columns to join, so that pixels much finer than the voxels neither alias nor cost time."""
     geometry = squared_geometry(geometry)
     pitch = np.array(geometry.pixel[::-1]) * np.mean(geometry.sod / geometry.sdd)
     factors = np.array([grid.spacing[2], min(grid.spacing[:2])]) / pitch + 0.25
-    return np.clip(factors, 1, np.maximum(np.array(geometry.shape) // 8, 1)).astype(int).tolist()
+    # A half-fan's weights rise across its narrow side, which must keep enough columns to draw them.
+    most = np.array([geometry.shape[0], coverage.narrow * coverage.sod / pitch[1]]) // 8
+    return np.clip(factors, 1, np.maximum(most, 1)).astype(int).tolist()
 
 
 class _FilteredViews:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cbctmar.boxes import bounding_box
+from cbctmar.inpainting.learned_prior import PASSES
 from cbctmar.inpainting.prior_search import PriorSearch
 from cbctmar.inpainting.virtual_scan import repaired
 from cbctmar.methods import WINDOWS, MethodOptions, make_projector
@@ -50,7 +51,7 @@ def _passes(cleaner: nn.Module | None, sample: Sample, rng: np.random.Generator)
     search = PriorSearch(sample.scan(), varied_trace(sample, rng), make_projector())
     volumes = search.volumes()
     stack = [search.reconstructed(sample.truth), *volumes[:0:-1]]
-    while cleaner is not None and len(stack) < 6:
+    while cleaner is not None and len(stack) < 3 + PASSES:
         search.fill_from(run_in_slabs(cleaner, volumes))
         volumes = search.volumes()
         stack.append(volumes[0])
