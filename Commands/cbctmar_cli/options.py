@@ -126,6 +126,11 @@ def add_inpainter(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("filling the trace")
     _add_table(group, "--inpainter", INPAINTERS)
     add_weights(group, "inpainter")
+    group.add_argument(
+        "--match-noise",
+        action=argparse.BooleanOptionalAction,
+        help="give the fill the noise of its surroundings",
+    )
 
 
 def add_weights(group: Any, role: str) -> None:
