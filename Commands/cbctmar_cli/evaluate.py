@@ -61,6 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--margin", type=options.whole, metavar="PIXELS", help="safety margin round the trace")
     add("--frequency-split", action=argparse.BooleanOptionalAction, help="as for correct")
+    add("--match-noise", action=argparse.BooleanOptionalAction, help="as for correct")
     options.add_backend(parser)
     parser.add_argument(
         "-o",
@@ -80,7 +81,7 @@ def run(arguments: argparse.Namespace, progress: Progress) -> None:
     folder = arguments.output or arguments.cache / "evaluation"
     if folder.exists() and not folder.is_dir():
         raise InputError(f"The output {folder} is a file; give a folder.")
-    names = ("backend", "enlarge", "segmenter_weights", "inpainter_weights")
+    names = ("backend", "enlarge", "match_noise", "segmenter_weights", "inpainter_weights")
     tuning = MethodOptions(
         **{name: value for name in names if (value := getattr(arguments, name)) is not None}
     )

@@ -2,11 +2,14 @@ import csv
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from PIL import Image
 
+import cbctmar
 from cbctmar.errors import InputError
 from cbctmar_cli.main import main
 from cbctmar_training.evaluation import sets
@@ -67,6 +70,18 @@ def test_interpolation_erases_what_the_uncorrected_volume_keeps(cases):
         cases("lesions"), task="lesions", segmenters=["truth"], inpainters=["interpolation"]
     )
     assert filled.scores["lucency_kept"] < plain.scores["lucency_kept"] - 0.1
+
+
+def test_the_volume_task_gives_twelve_bits_and_scores_doing_nothing_as_one(cases, monkeypatch):
+    def do_nothing(image, options):
+        assert image.GetPixelID() == sitk.sitkInt16
+        assert sitk.GetArrayViewFromImage(image).max() <= 3071
+        return SimpleNamespace(volume=image)
+
+    monkeypatch.setitem(vars(cbctmar), "correct_volume", do_nothing)
+    metal, clean = evaluate(cases(), task="volume")
+    assert metal.values["error_vs_uncorrected"] == metal.values["bone_vs_uncorrected"] == 1
+    assert clean.scores["identical"] == 1
 
 
 def test_against_a_measured_truth_noise_is_forgiven_and_shading_is_not(cases):
