@@ -83,7 +83,7 @@ def test_padding_is_kept_and_does_not_streak(volumes):
 
 
 def test_coronal_slices_and_thick_ones(volumes):
-    before, truth = volumes
+    before = volumes[0]
     coronal = sitk.PermuteAxes(image_of(before), [0, 2, 1])
     assert np.array_equal(corrected(coronal).swapaxes(0, 1), corrected(image_of(before)))
     thick, true = (each.reshape(20, 4, 170, 170).mean(axis=1, dtype=np.float32) for each in volumes)

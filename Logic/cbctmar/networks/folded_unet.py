@@ -32,7 +32,10 @@ class _Residual(nn.Module):
         self.first, self.second = (convolution(width, width, 3, padding=1) for _ in range(2))
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.second(functional.relu(self.first(x), inplace=True))
+        # Centring the channels at each place keeps about half of them active, whatever the optimizer does.
+        inner = self.first(x).movedim(1, -1)
+        inner = functional.leaky_relu(functional.layer_norm(inner, inner.shape[-1:]), 0.1)
+        return x + 0.25 * self.second(inner.movedim(-1, 1))
 
 
 class FoldedUnet(nn.Module):
@@ -58,7 +61,7 @@ class FoldedUnet(nn.Module):
         x = torch.stack(list(channels), dim=-1)
         if any(padding):
             x = functional.pad(x, [0, 0, *padding])
-        levels = [functional.relu(self.stem(fold(x.movedim(-1, 1))), inplace=True)]
+        levels = [functional.leaky_relu(self.stem(fold(x.movedim(-1, 1))), 0.2)]
         for down, encode in zip(self.down, self.encode, strict=True):
             levels.append(encode(down(fold(levels[-1]))))
         x = self.decode[-1](levels.pop())

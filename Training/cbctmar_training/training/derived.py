@@ -1,7 +1,6 @@
 """Arrays that are costly to derive from whole scans, kept on disk and read in place."""
 
 import hashlib
-import logging
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,27 +9,34 @@ from torch import nn
 
 from cbctmar.errors import InputError
 from cbctmar.io.atomic import atomic_path
+from cbctmar.progress import Progress, tracked
 from cbctmar.segmentation.margin import with_margin
 
 from ..simulation.dataset import Entry
 from ..simulation.sample import Sample
-
-logger = logging.getLogger(__name__)
+from .task import Sources
+from .views import split_entries
 
 _FEWEST_VIEWS = 60
 
 
-def derived(
-    entries: list[Entry], derive: Callable[[Sample, np.random.Generator], np.ndarray | None], folder: Path
-) -> list[np.ndarray]:
-    """`derive` of each scan with metal, as float16, computed unless `folder` has it. None skips a scan."""
+Derivation = Callable[[Sample, np.random.Generator], np.ndarray | None]
+
+
+def derived(sources: Sources, derive: Derivation, name: str) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """`derive` of each training scan and each validation scan with metal, as float16. None skips a scan."""
+    training, validation = split_entries(sources)
+    folder, progress = sources.cache / name, sources.progress
+    return _cached(training, derive, folder, progress), _cached(validation, derive, folder, progress)
+
+
+def _cached(entries: list[Entry], derive: Derivation, folder: Path, progress: Progress) -> list[np.ndarray]:
     arrays = []
-    for number, entry in enumerate(entries, 1):
+    for entry in tracked(entries, "Preparing the scans", progress):
         status = entry.path.stat()
         key = hashlib.sha256(f"{entry.path.name} {status.st_size} {status.st_mtime_ns}".encode()).hexdigest()
         path = folder / f"{key[:16]}.npy"
         if not path.exists():
-            logger.info("Preparing scan %d of %d", number, len(entries))
             sample = entry.load()
             usable = len(sample.geometry) >= _FEWEST_VIEWS and sample.trace.any()
             array = derive(sample, np.random.default_rng(sample.notes.get("seed", 0))) if usable else None

@@ -22,14 +22,13 @@ from ..simulation.sample import Sample
 from .derived import derived
 from .patches import STRIDE, Patches
 from .task import Recipe, Sources
-from .views import split_entries
 from .volume_cleaning import SETTINGS
 
 _PATCH = (24, 48, 48)
 
 
 def recipe(name: str) -> Recipe:
-    settings = replace(SETTINGS, steps=6000, batch_size=4, learning_rate=3e-3)
+    settings = replace(SETTINGS, steps=4000, batch_size=4, learning_rate=2e-3)
     return Recipe(blueprint=Blueprint("metal-shape"), settings=settings, task=MetalShaping)
 
 
@@ -58,11 +57,8 @@ def _volumes(sample: Sample, rng: np.random.Generator) -> np.ndarray | None:
 class MetalShaping:
     def __init__(self, sources: Sources) -> None:
         self._scans, validation = (
-            [
-                Patches(stack, _chances(stack), _PATCH)
-                for stack in derived(part, _volumes, sources.cache / "metal")
-            ]
-            for part in split_entries(sources)
+            [Patches(stack, _chances(stack), _PATCH) for stack in part]
+            for part in derived(sources, _volumes, "metal")
         )
         rng = np.random.default_rng(0)
         self._held_out = torch.stack([_varied(scan, rng) for scan in validation * 8])

@@ -17,7 +17,6 @@ from cbctmar.networks.weights import Blueprint, load_network
 from ..simulation.sample import Sample
 from .derived import derived, fingerprint, varied_trace
 from .task import Recipe, Sources
-from .views import split_entries
 from .volume_cleaning import SETTINGS
 
 _SIDE = 56
@@ -50,10 +49,7 @@ def _crops(cleaner: nn.Module, sample: Sample, rng: np.random.Generator) -> np.n
 class ViewRefining:
     def __init__(self, sources: Sources) -> None:
         cleaner = load_network("prior", role="volume cleaner")
-        folder = sources.cache / f"views-{fingerprint(cleaner)}"
-        self._scans, validation = (
-            derived(part, partial(_crops, cleaner), folder) for part in split_entries(sources)
-        )
+        self._scans, validation = derived(sources, partial(_crops, cleaner), f"views-{fingerprint(cleaner)}")
         self._held_out = torch.from_numpy(np.concatenate([crops[:24] for crops in validation])).float()
 
     def example(self, rng: np.random.Generator) -> Sequence[Tensor]:

@@ -1,6 +1,6 @@
 """Training a `VolumeCleaner` on patches of reconstructed scans."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -22,15 +22,14 @@ from cbctmar.resampling import coarser
 from cbctmar.volume_pipeline import REACH_MM
 
 from ..simulation.sample import Sample
-from .derived import derived, fingerprint, varied_trace
+from .derived import Derivation, derived, fingerprint, varied_trace
 from .patches import STRIDE, Patches
 from .settings import Settings
 from .task import Recipe, Sources
-from .views import split_entries
 
 _PATCH = (32, 64, 64)
 SETTINGS = Settings(
-    steps=9000, batch_size=2, learning_rate=2e-3, optimizer="muon", schedule="linear", warmup_steps=100,
+    steps=9000, batch_size=2, learning_rate=1.5e-3, optimizer="muon", schedule="linear", warmup_steps=100,
     weight_decay=0.02, clip_norm=1.0, epoch_steps=1000,
 )  # fmt: skip
 
@@ -85,15 +84,8 @@ def _repaired_volume(sample: Sample, rng: np.random.Generator) -> np.ndarray | N
 class VolumeCleaning:
     """`derive` gives [the target, the hidden share, the uncorrected volume, one or more corrections]."""
 
-    def __init__(
-        self,
-        sources: Sources,
-        derive: Callable[[Sample, np.random.Generator], np.ndarray | None],
-        name: str,
-    ) -> None:
-        training, validation = (
-            derived(part, derive, sources.cache / name) for part in split_entries(sources)
-        )
+    def __init__(self, sources: Sources, derive: Derivation, name: str) -> None:
+        training, validation = derived(sources, derive, name)
         self._scans = [Patches(stack, _chances(stack), _PATCH) for stack in training]
         rng = np.random.default_rng(0)
         self._held_out = [
@@ -102,6 +94,8 @@ class VolumeCleaning:
 
     def example(self, rng: np.random.Generator) -> Sequence[Tensor]:
         patch = _inputs_and_target(self._scans[rng.integers(len(self._scans))], rng)
+        if rng.random() < 0.4:
+            _add_lesions(patch, rng)
         patch[[0, 1, 2, 4]] *= rng.uniform(0.88, 1.12)  # water's attenuation is only an estimate
         return (patch,)
 
@@ -128,3 +122,34 @@ def _chances(stack: np.ndarray) -> np.ndarray:
 
 def _inputs_and_target(scan: Patches, rng: np.random.Generator) -> Tensor:
     return scan.draw([int(rng.integers(3, len(scan.stack))), 3, 2, 1, 0], rng)
+
+
+def _add_lesions(patch: Tensor, rng: np.random.Generator) -> None:
+    """Cut a thin gap and a few hollows into the bone, so that the network learns not to heal them.
+
+    The corrections show a lesion only as far as some views saw it; the uncorrected volume shows it
+    wherever the beam got through.
+    """
+    _, _, uncorrected, hidden, target = patch
+    places = (hidden[::2, ::2, ::2] * (target[::2, ::2, ::2] > 1.15)).flatten() ** 2
+    if not places.any():
+        return
+    axes = [torch.arange(side).reshape(-1, *[1] * (2 - axis)) for axis, side in enumerate(target.shape)]
+    centres = 2 * np.transpose(
+        np.unravel_index(torch.multinomial(places, 4, True), np.array(target.shape) // 2)
+    )
+    outside = torch.tensor(np.inf)
+    for centre in centres[1:] + rng.normal(0, 3, (3, 3)):
+        squared = sum((x - at) ** 2 for x, at in zip(axes, centre, strict=True))
+        outside = torch.minimum(outside, squared**0.5 - rng.uniform(2, 6))
+    normal = rng.normal(size=3)
+    across = sum(
+        (x - at) * n for x, at, n in zip(axes, centres[0], normal / np.linalg.norm(normal), strict=True)
+    )
+    outside = torch.minimum(outside, abs(across) - rng.uniform(0.5, 1.6))
+    change = (1.03 - target).clamp(max=0) * (0.5 - outside / 1.5).clamp(0, 1)
+    seen = 1 - hidden.clamp(0, 1)
+    patch[0] += change * seen ** (0.6 if (patch[0] != patch[1]).any() else 1)
+    patch[1] += change * seen
+    uncorrected += change * (1 - rng.uniform(0, 0.6) * (1 - seen)) * (uncorrected < 0.85 * CLIPPED)
+    target += change
