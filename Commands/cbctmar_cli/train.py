@@ -51,6 +51,7 @@ def run(arguments: argparse.Namespace, progress: Progress) -> None:
         radiographs=arguments.radiographs,
         start_from=arguments.start_from,
         cache=arguments.output / "cache",
+        progress=progress,
     )
     history = train(
         recipe.blueprint,

@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from cbctmar.networks.weights import Blueprint
+from cbctmar.progress import Progress, silent
 
 from .settings import Settings
 
@@ -52,6 +53,8 @@ class Sources:
     """The weights being fine-tuned."""
     cache: Path = Path("runs/cache")
     """A folder for what a task derives from its data."""
+    progress: Progress = silent
+    """Told how far that has come."""
 
 
 @dataclass(frozen=True, kw_only=True)
