@@ -33,6 +33,14 @@ def test_the_order_of_the_voxels_does_not_matter(orientation):
     assert comparison(result(orientation)) == comparison(result())
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 50, 2), (2, 3, 50)])
+def test_metal_in_the_corner_of_a_thin_volume(shape):
+    mask = np.zeros(shape, np.uint8)
+    mask[-1, -1, -1] = 1
+    volume = sitk.GetImageFromArray(mask * np.float32(9000))
+    assert np.asarray(comparison(Result(volume, volume, sitk.GetImageFromArray(mask), None, {}))).max() == 255
+
+
 def test_without_metal_before_and_after_are_equal():
     picture = np.asarray(comparison(result(metal=False)))[30:]
     np.testing.assert_array_equal(picture[:, 6:426], picture[:, 432:852])

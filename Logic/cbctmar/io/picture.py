@@ -22,19 +22,23 @@ _BLUE_TO_ORANGE = ((150, 215, 255), (30, 100, 190), (0, 0, 0), (195, 90, 15), (2
 
 
 def comparison(result: Result) -> Image.Image:
-    """An axial row and a coronal or sagittal one, in radiological orientation."""
+    """An axial row, and an upright one along the metal, in radiological orientation."""
     (before, spacing), (after, _), (metal, _) = map(
         _upright, (result.uncorrected, result.volume, result.metal)
     )
     scale = PANEL / max(np.multiply(before.shape, spacing))
+    from_above = metal.sum(axis=0, dtype=np.uint16)
+    y, x, length = _line_through(from_above, spacing[1:])
+    depth, height, width = np.multiply(before.shape, spacing)
     rows = []
-    for axis, index in _planes(before, after, metal):
-        old, new = (np.moveaxis(volume, axis, 0)[index].astype(np.float32) for volume in (before, after))
-        height, width = np.delete(np.multiply(before.shape, spacing), axis) * scale
-        size = max(round(width), 1), max(round(height), 1)
-        rows.append(
-            [p.resize(size, Image.Resampling.BICUBIC) for p in (_grey(old), _grey(new), _signed(new - old))]
-        )
+    for plane, extent in (
+        (_most_changed(before, after, metal), (width, height)),
+        (np.s_[:, y, x], (length, depth)),
+    ):
+        old, new = before[plane].astype(np.float32), after[plane].astype(np.float32)
+        size = max(round(extent[0] * scale), 1), max(round(extent[1] * scale), 1)
+        panels = _grey(old), _grey(new), _signed(new - old)
+        rows.append([panel.resize(size, Image.Resampling.BICUBIC) for panel in panels])
     heights = [row[0].height + _GAP for row in rows]
     picture = Image.new("RGB", (3 * (PANEL + _GAP) + _GAP, _CAPTION + sum(heights)), _PAPER)
     window = f"{WINDOW_HU[0]} to {WINDOW_HU[1]} HU"
@@ -84,17 +88,34 @@ def _upright(image: sitk.Image) -> tuple[np.ndarray, np.ndarray]:
     return flipped.transpose(order), np.array(image.GetSpacing())[::-1][order]
 
 
-def _planes(before: np.ndarray, after: np.ndarray, metal: np.ndarray) -> list[tuple[int, int]]:
-    """As (axis, index): the axial plane through metal that changed most; the upright one with most metal."""
-    step = max(max(before.shape[1:]) // 128, 1)
-    change = np.abs(after[:, ::step, ::step].astype(np.float32) - before[:, ::step, ::step]).mean(axis=(1, 2))
+def _most_changed(before: np.ndarray, after: np.ndarray, metal: np.ndarray) -> int:
+    """The axial slice that changed most, among those with metal if there are any."""
+    sparse = np.s_[:, :: max(before.shape[1] // 128, 1), :: max(before.shape[2] // 128, 1)]
+    change = np.abs(after[sparse].astype(np.float32) - before[sparse]).mean(axis=(1, 2))
     levels = np.flatnonzero(metal.any(axis=(1, 2)))
-    if not len(levels):
-        return [(0, int(change.argmax()) if change.any() else len(before) // 2), (1, before.shape[1] // 2)]
-    from_above = metal[levels[0] : levels[-1] + 1].sum(axis=0, dtype=np.uint16)
-    coronal, sagittal = from_above.sum(axis=1), from_above.sum(axis=0)
-    upright = (1, int(coronal.argmax())) if coronal.max() >= sagittal.max() else (2, int(sagittal.argmax()))
-    return [(0, int(levels[change[levels].argmax()])), upright]
+    if len(levels):
+        return int(levels[change[levels].argmax()])
+    return int(change.argmax()) if change.any() else len(before) // 2
+
+
+def _line_through(from_above: np.ndarray, spacing: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """The y and x indices, and the length in mm, of the line across most metal, coronal if close."""
+    step, extent = spacing.min(), np.multiply(from_above.shape, spacing)
+    points = np.argwhere(from_above) * spacing - (extent - spacing) / 2
+    weights = np.log1p(from_above[from_above > 0].astype(np.float32))
+    best, along, anchor = 0.0, np.array([0.0, 1.0]), np.zeros(2)
+    for angle in np.radians(np.arange(-87, 91, 3)) if len(points) else ():
+        across = np.array([np.cos(angle), -np.sin(angle)])
+        strips = ((points @ across + extent.sum()) / (3 * step)).astype(int)
+        totals = np.bincount(strips, weights) * (1.5 if angle == 0 else 1)
+        if totals.max() > best:
+            chosen = strips == totals.argmax()
+            best, along = totals.max(), np.array([np.sin(angle), np.cos(angle)])
+            anchor = across * np.average(points[chosen] @ across, weights=weights[chosen])
+    distances = np.arange(step - extent.max(), extent.max(), 2 * step) / 2
+    indices = np.floor((anchor + distances[:, None] * along + extent / 2) / spacing).astype(int)
+    y, x = indices[((indices >= 0) & (indices < from_above.shape)).all(axis=1)].T
+    return y, x, float(len(x) * step)
 
 
 def _grey(hu: np.ndarray) -> Image.Image:
