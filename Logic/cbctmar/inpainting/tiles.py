@@ -12,33 +12,20 @@ from ..networks.runtime import inference
 from ..networks.view_inpainter import ViewInpainter
 
 BATCH_PIXELS = 140_000
-USUAL_FIELD_MM = 200.0
-"""The field's width, assumed where there is no geometry."""
 
 
-def binning(network_pixel_mm: float, pixel_at_axis: float | None, shape: tuple[int, ...]) -> int:
-    """How many pixels a side to join, to come nearest to the network's pixel size."""
-    return max(round(network_pixel_mm / (pixel_at_axis or USUAL_FIELD_MM / max(shape))), 1)
-
-
-def prepared(views: Tensor, trace: Tensor, *, factor: int, tile: int) -> tuple[Tensor, Tensor]:
-    """Views [view, channel, row, column] and their trace, binned, and padded to at least one tile."""
-    if factor > 1:
-        views = functional.avg_pool2d(views, factor, ceil_mode=True)
-        trace = functional.max_pool2d(trace.float(), factor, ceil_mode=True) > 0
+def padded(views: Tensor, trace: Tensor, tile: int) -> tuple[Tensor, Tensor]:
+    """Views [view, channel, row, column] and their trace, extended to at least one tile."""
     padding = (0, max(tile - views.shape[3], 0), 0, max(tile - views.shape[2], 0))
     return functional.pad(views, padding, mode="replicate"), functional.pad(trace, padding)
 
 
-def refine(network: ViewInpainter, views: np.ndarray, trace: np.ndarray, *, factor: int) -> None:
-    """Add the network's correction, in place, to the trace of interpolated views [view, row, column]."""
+def refill(network: ViewInpainter, views: np.ndarray, trace: np.ndarray) -> None:
+    """Run the network over the trace of roughly filled views [view, row, column], in place."""
     with inference(network) as device:
-        fine, mask = (torch.tensor(np.ascontiguousarray(x[:, None]), device=device) for x in (views, trace))
-        correction = _correction(network, *prepared(fine, mask, factor=factor, tile=network.tile))
-        if factor > 1:
-            correction = correction[..., : -(-views.shape[1] // factor), : -(-views.shape[2] // factor)]
-            correction = functional.interpolate(correction, scale_factor=factor, mode="bilinear")
-        views[trace] += correction[..., : views.shape[1], : views.shape[2]][mask].cpu().numpy()
+        images, mask = (torch.tensor(stack[:, None], device=device) for stack in (views, trace))
+        correction = _correction(network, *padded(images, mask, network.tile))
+        views += correction[:, 0, : views.shape[1], : views.shape[2]].cpu().numpy()
 
 
 def tile_corners(trace: np.ndarray, tile: int) -> list[tuple[int, int]]:

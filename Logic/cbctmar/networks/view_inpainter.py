@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .chords import BOW, DIRECTIONS, LINE, NEAR, chords
+from .chords import CONTRAST
 
 Body = Callable[[Tensor, Tensor], Tensor]
 
@@ -22,11 +22,11 @@ class ViewInpainter(nn.Module):
 
     def __init__(self, *, tile: int, pixel_mm: float, features: int, residual: bool) -> None:
         super().__init__()
-        self.tile, self.pixel_mm = tile, pixel_mm
+        self.tile, self.pixel_mm, self.residual = tile, pixel_mm, residual
         self.head = ResidualHead(features) if residual else DirectHead(features)
 
     def forward(self, views: Tensor, mask: Tensor) -> Tensor:
-        """Takes line integrals [view, 1, tile, tile], interpolated in the boolean mask, and refills them."""
+        """Refill line integrals [view, 1, tile, tile] that are roughly filled in the boolean mask."""
         return self.head(views, mask, self.body)
 
     def body(self, inputs: Tensor, mask: Tensor) -> Tensor:
@@ -53,59 +53,22 @@ class DirectHead(nn.Module):
 
 
 class ResidualHead(nn.Module):
-    """Adds to the interpolation a learned blend of the chords through each pixel, and a free term.
+    """The filled view's gradients, its level and the mask go in, and a correction comes out.
 
-    Untrained, it adds nothing. The body's features may be coarser than the pixels.
+    Untrained, it corrects nothing. The body's features are at a quarter of the tile's size.
     """
 
-    inputs = 8
-    CONTRAST = 0.03
-    """A typical small difference between line integrals."""
+    inputs = 4
 
-    def __init__(self, features: int, hidden: int = 96) -> None:
+    def __init__(self, features: int) -> None:
         super().__init__()
-        self.output = nn.Linear(hidden, 2 * len(DIRECTIONS) + 1)
-        self.mlp = nn.Sequential(
-            nn.Linear(features + 6 * len(DIRECTIONS) + self.inputs, hidden),
-            nn.SiLU(),
-            nn.Linear(hidden, hidden),
-            nn.SiLU(),
-        )
-        nn.init.zeros_(self.output.weight)
-        nn.init.zeros_(self.output.bias)
+        self.output = nn.Conv2d(features, 4, 3, padding=1)
+        for parameter in self.output.parameters():
+            nn.init.zeros_(parameter)
 
     def forward(self, views: Tensor, mask: Tensor, body: Body) -> Tensor:
-        view, row, column = mask[:, 0].nonzero(as_tuple=True)
-        smooth = _box(views, 3)
-        measures = torch.from_numpy(chords(smooth[:, 0].cpu().numpy(), mask[:, 0].cpu().numpy())).to(
-            views.device
-        )
-        measures[:, LINE] -= views[view, 0, row, column, None]
-        cues = torch.cat([self._squashed(measures[:, :NEAR]), measures[:, NEAR:].log() / 2 - 1], dim=1)
-
-        down, right = torch.gradient(smooth, dim=(2, 3))
-        detail = self._squashed(torch.stack([2 * down, 2 * right, 2 * (views - smooth)], dim=-1)[:, 0])
-        inputs = torch.cat([detail, detail.new_zeros(*detail.shape[:3], 5)], dim=-1)
-        inputs[..., 3] = torch.tanh(smooth[:, 0] / 3)
-        guides = [cues[:, LINE, 0], cues[:, LINE, 1], cues[:, BOW].mean(1), torch.ones_like(cues[:, 0, 0])]
-        inputs[view, row, column, 4:] = torch.stack(guides, dim=1)
-
-        features = body(inputs.permute(0, 3, 1, 2), mask.float())
-        if features.shape[-1] < views.shape[-1] // 2:
-            features = functional.interpolate(features, views.shape[-1] // 2, mode="bilinear")
-        side = features.shape[-1]
-        factor = views.shape[-1] // side
-        places = (view * side + row // factor) * side + column // factor
-        context = features.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, places)
-        own = torch.cat([cues.flatten(1), inputs[view, row, column]], dim=1).to(context.dtype)
-        weights = self.output(self.mlp(torch.cat([context, own], dim=1))).float()
-        blend = (weights[:, 1:] * measures[:, : BOW + 1].flatten(1)).sum(1) / len(DIRECTIONS)
-        return views.masked_scatter(mask, views[mask] + blend + self.CONTRAST * weights[:, 0])
-
-    def _squashed(self, differences: Tensor) -> Tensor:
-        scaled = differences / self.CONTRAST
-        return scaled * (1 + scaled.abs()).rsqrt() / 2
-
-
-def _box(views: Tensor, size: int) -> Tensor:
-    return functional.avg_pool2d(functional.pad(views, [size // 2] * 4, mode="replicate"), size, 1)
+        slopes = [slope / CONTRAST for slope in torch.gradient(views[:, 0], dim=(1, 2))]
+        squashed = [slope * (1 + slope.abs()).rsqrt() for slope in slopes]
+        inputs = torch.stack([*squashed, torch.tanh(views[:, 0] / 3), mask[:, 0]], dim=3).permute(0, 3, 1, 2)
+        coarse = functional.pixel_shuffle(self.output(body(inputs, mask.float())).float(), 2)
+        return views + mask * 2 * CONTRAST * functional.interpolate(coarse, scale_factor=2, mode="bilinear")

@@ -34,6 +34,7 @@ ARCHITECTURES = {
     "metal-shape": Architecture("metal_shape:MetalShape", "metal shaper"),
     "view-refiner": Architecture("prior:ViewRefiner", "view refiner"),
     "paper-unet": Architecture("paper_unet:PaperUnet", "segmenter"),
+    "first-guess": Architecture("first_guess:FirstGuess", "first guess"),
     "mpn": Architecture("mpn:MaskPyramidNetwork", "single-view inpainter"),
     "vit-cnn": Architecture("vit:VitCnn", "single-view inpainter"),
     "swin-cnn": Architecture("swin:SwinCnn", "single-view inpainter"),

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from cbctmar.networks.first_guess import PIXEL_MM
 from cbctmar.networks.weights import Blueprint
 
 from .inpainting import InpaintingTask
@@ -23,7 +24,7 @@ _VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
 
 _SMALL_DECODER = {"decoder": [64, 48, 32], "convolutions": 1, "expansion": 2}
 _COMPACT: dict[str, dict[str, Any]] = {
-    "mpn": {"encoder": [16, 32, 64, 64, 64], "decoder": [64, 64, 32, 24]},
+    "mpn": {"encoder": [16, 32, 64, 64, 64], "decoder": [64, 64, 32]},
     "vit-cnn": {"channels": 96, "heads": 3, "depth": 4, **_SMALL_DECODER},
     "swin-cnn": {"channels": 24, "heads": 1, "depths": [2, 2, 2], **_SMALL_DECODER},
 }
@@ -31,7 +32,7 @@ _COMPACT: dict[str, dict[str, Any]] = {
 COMPACT_SETTINGS = Settings(
     steps=1500,
     batch_size=4,
-    learning_rate=4e-3,
+    learning_rate=3e-3,
     schedule="linear",
     warmup_steps=30,
     optimizer="muon",
@@ -47,19 +48,19 @@ PAPER_SETTINGS = Settings(
 
 def compact(name: str) -> Recipe:
     architecture, config = _VARIANTS[name]
-    tiling: dict[str, Any] = {"tile": 128, "pixel_mm": 0.7}
+    tiling: dict[str, Any] = {"tile": 128, "pixel_mm": PIXEL_MM, "residual": True}
     return Recipe(
-        blueprint=Blueprint(architecture, config | tiling | _COMPACT[architecture] | {"residual": True}),
+        blueprint=Blueprint(architecture, config | tiling | _COMPACT[architecture]),
         settings=COMPACT_SETTINGS,
-        task=partial(InpaintingTask, **tiling, crowding=2, critic_channels=16),
+        task=partial(InpaintingTask, **tiling),
     )
 
 
 def paper(name: str) -> Recipe:
     architecture, config = _VARIANTS[name.removeprefix("paper-")]
-    tiling: dict[str, Any] = {"tile": 512, "pixel_mm": 0.31}
+    tiling: dict[str, Any] = {"tile": 512, "pixel_mm": 0.31, "residual": False}
     return Recipe(
         blueprint=Blueprint(architecture, config | tiling),
         settings=PAPER_SETTINGS,
-        task=partial(InpaintingTask, **tiling, crowding=0, critic_channels=64),
+        task=partial(InpaintingTask, **tiling),
     )

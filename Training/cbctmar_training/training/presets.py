@@ -38,6 +38,7 @@ PRESETS: dict[str, Method] = {
     ),
     "paper-unet-full": Method("paper_segmenter:recipe", "The same, on full views alone"),
     "paper-unet-crops": Method("paper_segmenter:recipe", "The same, on random crops alone"),
+    "first-guess": Method("first_guess:recipe", "The fill that the compact single-view networks correct"),
     **{name: Method("inpainting_recipes:compact", f"{what}, compact") for name, what in SINGLE_VIEW.items()},
     **{
         f"paper-{name}": Method("inpainting_recipes:paper", f"{what}, at the second paper's size")

@@ -1,0 +1,1 @@
+"""The two papers' comparisons, from simulation to tables."""

@@ -1,0 +1,81 @@
+"""What the two comparisons share: where things are kept, training a preset, and writing the result."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cbctmar.io.atomic import atomic_path
+from cbctmar.progress import Progress, renamed, silent
+
+from ..evaluation.cases import Case
+from ..evaluation.sets import case_names, load_cases
+from ..evaluation.tables import Row, as_csv, mean_and_error
+from ..simulation.generate import write_dataset
+from ..simulation.recipe import Recipe as DataRecipe
+from ..training.loop import WEIGHTS, train
+from ..training.task import Recipe, Task
+
+HELD_OUT = ("STS_042", "STS_032", "STS_039")
+"""The subjects of the fixed validation set."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    """Each run trains for `steps`. `data` holds the CT, and `cache` the fixed sets. A repeat resumes."""
+
+    folder: Path
+    steps: int
+    data: Path
+    cache: Path
+    set_name: str = "test"
+    case_names: Sequence[str] | None = None
+    scans: int | None = None
+    """The scans in each training set, if not the study's own number."""
+    progress: Progress = silent
+
+    def __post_init__(self) -> None:
+        case_names(self.set_name, self.case_names)
+
+    def simulated(self, name: str, recipe: DataRecipe) -> Path:
+        """The folder of a training set, which is written if need be."""
+        recipe = replace(recipe, scans=self.scans or recipe.scans)
+        recipe = replace(recipe, ct=self.data / "ct" / "train", hold_out=HELD_OUT)
+        folder = self.folder / "data" / name
+        write_dataset(folder, recipe, workers=1, progress=renamed(self.progress, f"Simulating {name}"))
+        return folder
+
+    def trained(self, name: str, recipe: Recipe, task: Task) -> Path:
+        """The weights of a run, which is trained if need be."""
+        settings, folder = (
+            replace(recipe.settings, steps=self.steps),
+            self.folder / f"{name}-{self.steps}-steps",
+        )
+        train(recipe.blueprint, task, settings, folder, progress=renamed(self.progress, f"Training {name}"))
+        return folder / WEIGHTS
+
+    def cases(self) -> Iterator[Case]:
+        return load_cases(
+            self.set_name, self.case_names, data=self.data, cache=self.cache, progress=self.progress
+        )
+
+    def write(self, tables: str, rows: Sequence[Row]) -> None:
+        """Keep the tables, and the scores of each scan."""
+        for name, text in (("tables.md", tables), ("scores.csv", as_csv(rows))):
+            with atomic_path(self.folder / name) as temporary:
+                temporary.write_text(text, encoding="utf-8")
+
+
+def summary(rows: Iterable[Row], score: str, digits: int, scale: float = 1.0) -> str:
+    """A score's mean over the scans that have it, with its standard error."""
+    return shown(mean_and_error(scale * row.scores[score] for row in rows), digits)
+
+
+def shown(mean_and_error: tuple[float, float], digits: int) -> str:
+    return (
+        " ± ".join(f"{value:.{digits}f}" for value in mean_and_error).replace(" ± nan", "").replace("nan", "")
+    )
+
+
+def table(title: str, header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    cells = [header, ["---"] * len(header), *lines]
+    return f"### {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in cells)
