@@ -13,21 +13,22 @@ from ..scan import Scan
 from .interpolation import interpolated_view
 from .prior import prior_voxel
 from .prior_search import PriorSearch
+from .view_filler import ViewFiller, shipped_first_guess
 
-PASSES = 2
 _STEP = "Inpainting"
 
 
 class LearnedPrior:
-    """A learned prior volume, found in a few passes, and then a network that finishes each view.
+    """A first guess in each view, a learned prior volume made from those, and a network for what is left.
 
-    Both work on views binned to the prior's voxels. The fill then meets the rim at full size.
+    All work on views binned to the prior's voxels. The fill then meets the rim at full size.
     """
 
     def __init__(self, options: MethodOptions) -> None:
         self._backend = options.backend
         self._cleaner = load_network(options.inpainter_weights or "prior", role="volume cleaner")
         self._refiner = load_network("prior-views", role="view refiner")
+        self._guesser = ViewFiller(shipped_first_guess(), None)
 
     def inpaint(self, scan: Scan, trace: np.ndarray, progress: Progress = silent) -> np.ndarray:
         geometry = scan.require_geometry()
@@ -39,12 +40,10 @@ class LearnedPrior:
             )
         )
         binned, binned_trace = _binned(scan, trace, factor)
-        search = PriorSearch(binned, binned_trace, make_projector(self._backend))
-        for done in range(PASSES):
-            search.improve(
-                self._cleaner, renamed(progress, _STEP, done / (PASSES + 1), (done + 1) / (PASSES + 1))
-            )
-        estimate = self._refined(search, renamed(progress, _STEP, PASSES / (PASSES + 1), 1))
+        projector = make_projector(self._backend)
+        search = PriorSearch(binned, binned_trace, projector, self._guesser, renamed(progress, _STEP, 0, 0.2))
+        search.improve(self._cleaner, renamed(progress, _STEP, 0.2, 0.8))
+        estimate = self._refined(search, renamed(progress, _STEP, 0.8, 1))
         del search, binned
         return estimate if factor == 1 else _at_full_size(estimate, factor, scan.projections, trace)
 

@@ -1,12 +1,12 @@
-"""Alternating between a volume that looks like anatomy and views that agree with the measurements."""
+"""The stages between a scan and its fill from a learned prior, shared by inpainting and training."""
 
 import numpy as np
 from torch import nn
 
 from ..boxes import bounding_box
-from ..methods import Projector
+from ..methods import Inpainter, Projector
 from ..networks.slabs import run_in_slabs
-from ..progress import Progress, renamed, silent
+from ..progress import Progress, renamed, silent, tracked
 from ..reconstruction.fdk import fdk
 from ..reconstruction.field_of_view import Coverage
 from ..reconstruction.hounsfield import water_attenuation
@@ -21,39 +21,41 @@ _NEIGHBOUR_DEG = 1.8
 
 
 class PriorSearch:
-    """The state of the search. `filled` is the best fill so far and `model` the prior's projection."""
+    """`guess` is the scan filled view by view. `improve` adds `model`, the prior's projection, and `filled`."""
 
-    def __init__(self, scan: Scan, trace: np.ndarray, projector: Projector) -> None:
+    def __init__(
+        self,
+        scan: Scan,
+        trace: np.ndarray,
+        projector: Projector,
+        guesser: Inpainter,
+        progress: Progress = silent,
+    ) -> None:
         self.measured, self.trace, self.geometry = scan.projections, trace, scan.require_geometry()
         self._projector, self._water = projector, water_attenuation(scan, projector)
-        self.filled = interpolate(self.measured, trace)
-        self.model = self.filled.copy()
-        self.grid = prior_grid(trace, self.geometry, truncated=is_truncated(self.filled, self.geometry))
-        self._fixed: list[np.ndarray] = []
+        self.guess = self.model = self.filled = guesser.inpaint(scan, trace, progress)
+        self.grid = prior_grid(trace, self.geometry, truncated=is_truncated(self.guess, self.geometry))
 
-    def reconstructed(self, views: np.ndarray, progress: Progress = silent) -> np.ndarray:
+    def reconstructed(self, views: np.ndarray) -> np.ndarray:
         """FDK on the prior's grid, in units of water's attenuation."""
-        mu = fdk(views, self.geometry, self.grid, self._projector, masked=False, progress=progress)
+        mu = fdk(views, self.geometry, self.grid, self._projector, masked=False)
         mu /= self._water
         return mu
 
     def volumes(self, progress: Progress = silent) -> list[np.ndarray]:
         """What a `VolumeCleaner` takes."""
-        latest = self.reconstructed(self.filled, progress)
-        if not self._fixed:
-            hidden = hidden_share(self.trace, self.geometry, self.grid, self._projector)
-            self._fixed = [latest, self.reconstructed(self.measured), hidden]
-        return [latest, *self._fixed]
+        stacks = self.guess, interpolate(self.measured, self.trace), self.measured
+        volumes = [self.reconstructed(views) for views in tracked(stacks, "Reconstructing", progress)]
+        return [*volumes, hidden_share(self.trace, self.geometry, self.grid, self._projector)]
 
     def improve(self, cleaner: nn.Module, progress: Progress = silent) -> None:
-        """One pass: reconstruct the fill, clean the volume, and fill again from that."""
-        volumes = self.volumes(renamed(progress, "", 0, 0.4))
-        self.fill_from(run_in_slabs(cleaner, volumes, renamed(progress, "", 0.4, 1)))
-
-    def fill_from(self, prior: np.ndarray) -> None:
-        """Fill the trace with a prior's projection, plus the interpolated misfit so that the rim is met."""
+        """Fill the trace with the cleaned volume's projection, plus the interpolated misfit at the rim."""
+        volumes = self.volumes(renamed(progress, "", 0, 0.5))
+        prior = run_in_slabs(cleaner, volumes, renamed(progress, "", 0.5, 1))
+        del volumes
         x, y, _ = self.grid.axes()
-        prior = prior * np.where(np.hypot(x, y) < x.max(), np.float32(self._water), np.float32(0))
+        prior *= np.where(np.hypot(x, y) < x.max(), np.float32(self._water), np.float32(0))
+        self.filled, self.model = self.guess.copy(), self.guess.copy()
         for box, model in projected_around(
             self.trace, prior, self.grid, self.geometry, self._projector, CONTEXT
         ):
@@ -72,5 +74,5 @@ class PriorSearch:
 
     def neighbourhood(self, box: tuple[slice, ...], views: np.ndarray) -> np.ndarray:
         """What a `ViewRefiner` takes."""
-        stacks = self.filled, self.model, self.measured, self.trace
+        stacks = self.filled, self.model, self.measured, self.trace, self.guess
         return np.stack([stack[views, *box] for stack in stacks], axis=1, dtype=np.float32)

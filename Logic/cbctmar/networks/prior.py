@@ -24,7 +24,7 @@ class VolumeCleaner(nn.Module):
     def forward(self, volumes: Tensor) -> Tensor:
         """[batch, 4, z, y, x] to [batch, z, y, x].
 
-        The four are the latest correction, the first correction, the uncorrected volume, and the share
+        The four are the best correction so far, a plainer correction, the uncorrected volume, and the share
         of the views in which each voxel lies behind metal.
         """
         latest, first, uncorrected, hidden = volumes.unbind(1)
@@ -42,14 +42,15 @@ class ViewRefiner(nn.Module):
 
     def __init__(self, widths: Sequence[int] = (32, 48, 64)) -> None:
         super().__init__()
-        self.unet = FoldedUnet(dimensions=2, inputs=12, widths=widths)
+        self.unet = FoldedUnet(dimensions=2, inputs=14, widths=widths)
 
     def forward(self, views: Tensor) -> Tensor:
-        """[batch, 3, 4, row, column] to the middle view's fill, [batch, row, column].
+        """[batch, 3, 5, row, column] to the middle view's fill, [batch, row, column].
 
-        Each of three neighbouring views has its fill, its projected prior, its measurement and its trace.
+        Each of three neighbouring views has its fill, its projected prior, its measurement, its trace,
+        and a second opinion on the fill from that view alone.
         """
-        fill, model, measured, trace = views.unbind(2)
+        fill, model, measured, trace, guess = views.unbind(2)
         misfit, metal = _softened(fill - model, 10), _softened(measured - fill, 2)
         # Only differences across the trace matter, so each image enters as its departure from a local mean.
         detail = torch.stack([fill[:, 1], measured[:, 1], fill[:, 0] + fill[:, 2] - fill[:, 1]], dim=1)
@@ -58,4 +59,6 @@ class ViewRefiner(nn.Module):
         mean = sum(rows[..., i : i + detail.shape[-1]] for i in range(5)) / 25  # type: ignore[index]
         channels = [*misfit.unbind(1), *metal.unbind(1), *_softened(detail - mean, 15).unbind(1)]
         channels += [trace[:, 1], trace[:, 0] + trace[:, 2] - 2 * trace[:, 1], fill[:, 1] / 2 - 1]
-        return fill[:, 1] + 0.1 * trace[:, 1] * self.unet(channels)
+        doubt = guess - fill
+        channels += [_softened(doubt[:, 1], 10), _softened(doubt[:, 0] + doubt[:, 2], 5)]
+        return fill[:, 1] + 0.3 * doubt[:, 1] + 0.1 * trace[:, 1] * self.unet(channels)

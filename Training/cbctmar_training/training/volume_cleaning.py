@@ -1,28 +1,28 @@
 """Training a `VolumeCleaner` on patches of reconstructed scans."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from cbctmar.boxes import bounding_box
-from cbctmar.inpainting.learned_prior import PASSES
 from cbctmar.inpainting.prior_search import PriorSearch
+from cbctmar.inpainting.view_filler import ViewFiller, shipped_first_guess
 from cbctmar.inpainting.virtual_scan import repaired
-from cbctmar.methods import WINDOWS, MethodOptions, make_projector
+from cbctmar.methods import WINDOWS, Inpainter, MethodOptions, make_projector
 from cbctmar.networks.metal_shape import CLIPPED
 from cbctmar.networks.runtime import device_of
-from cbctmar.networks.slabs import run_in_slabs
-from cbctmar.networks.weights import Blueprint, load_network
+from cbctmar.networks.weights import Blueprint
 from cbctmar.reconstruction.fdk import fdk
 from cbctmar.reconstruction.field_of_view import default_grid
 from cbctmar.resampling import coarser
 from cbctmar.volume_pipeline import REACH_MM
 
 from ..simulation.sample import Sample
-from .derived import Derivation, derived, fingerprint, varied_trace
+from .derived import Derivation, derived, varied_trace
 from .patches import STRIDE, Patches
 from .settings import Settings
 from .task import Recipe, Sources
@@ -35,31 +35,33 @@ SETTINGS = Settings(
 
 
 def prior(name: str) -> Recipe:
-    """From scratch it learns the first pass. Fine-tuning adds the passes that the given weights lead to."""
-
     def task(sources: Sources) -> VolumeCleaning:
-        if sources.start_from is None:
-            return VolumeCleaning(sources, partial(_passes, None), "first-pass")
-        cleaner = load_network(sources.start_from, role="volume cleaner")
-        return VolumeCleaning(sources, partial(_passes, cleaner), f"passes-{fingerprint(cleaner)}")
+        derive = partial(_prior_volumes, ViewFiller(shipped_first_guess(), None))
+        return VolumeCleaning(sources, derive, "prior", _error_along_rays)
 
     return Recipe(blueprint=Blueprint("volume-cleaner"), settings=SETTINGS, task=task)
 
 
-def _passes(cleaner: nn.Module | None, sample: Sample, rng: np.random.Generator) -> np.ndarray:
-    search = PriorSearch(sample.scan(), varied_trace(sample, rng), make_projector())
-    volumes = search.volumes()
-    stack = [search.reconstructed(sample.truth), *volumes[:0:-1]]
-    while cleaner is not None and len(stack) < 3 + PASSES:
-        search.fill_from(run_in_slabs(cleaner, volumes))
-        volumes = search.volumes()
-        stack.append(volumes[0])
-    return np.stack(stack)
+def _prior_volumes(guesser: Inpainter, sample: Sample, rng: np.random.Generator) -> np.ndarray:
+    search = PriorSearch(sample.scan(), varied_trace(sample, rng), make_projector(), guesser)
+    return np.stack([search.reconstructed(sample.truth), *search.volumes()[::-1]])
+
+
+def _error_along_rays(error: Tensor, hidden: Tensor) -> Tensor:
+    """Errors count where rays through metal pass, and as far as they add up along them. Noise does not."""
+
+    def size(values: Tensor, noise: float) -> Tensor:
+        return (values.square() + noise**2).sqrt().mean() - noise
+
+    error = error * (0.12 + hidden) * 2
+    lines = [error.unflatten(axis, (-1, 32)).mean(axis + 1) for axis in (2, 3)]
+    blocks = functional.avg_pool2d(error, 4)
+    return size(error, 0.2) + size(blocks, 0.05) + size(lines[0], 0.01) + size(lines[1], 0.01)
 
 
 def volume_only(name: str) -> Recipe:
     """The target keeps its noise, so the network learns to remove streaks and nothing else."""
-    task = partial(VolumeCleaning, derive=_repaired_volume, name="volume-only")
+    task = partial(VolumeCleaning, derive=_repaired_volume, name="volume-only", measure=_error_in_voxels)
     return Recipe(blueprint=Blueprint("volume-cleaner"), settings=SETTINGS, task=task)
 
 
@@ -81,10 +83,18 @@ def _repaired_volume(sample: Sample, rng: np.random.Generator) -> np.ndarray | N
     return np.stack([twin, hidden, stored, first])
 
 
-class VolumeCleaning:
-    """`derive` gives [the target, the hidden share, the uncorrected volume, one or more corrections]."""
+def _error_in_voxels(error: Tensor, hidden: Tensor) -> Tensor:
+    error = error * (0.5 + hidden)
+    return error.abs().mean() + functional.avg_pool2d(error, 4).abs().mean()
 
-    def __init__(self, sources: Sources, derive: Derivation, name: str) -> None:
+
+class VolumeCleaning:
+    """`derive` gives [the target, the hidden share, the uncorrected volume, one or two corrections]."""
+
+    def __init__(
+        self, sources: Sources, derive: Derivation, name: str, measure: Callable[[Tensor, Tensor], Tensor]
+    ) -> None:
+        self._measure = measure
         training, validation = derived(sources, derive, name)
         self._scans = [Patches(stack, _chances(stack), _PATCH) for stack in training]
         rng = np.random.default_rng(0)
@@ -100,12 +110,8 @@ class VolumeCleaning:
         return (patch,)
 
     def loss(self, network: nn.Module, batch: Sequence[Tensor]) -> Tensor:
-        """The error counts where rays through metal pass, and most where it adds up along them."""
         (patches,) = batch
-        error = (network(patches[:, :4]) - patches[:, 4]) * (0.25 + patches[:, 3].clamp(0, 1).sqrt())
-        along_rays = sum(error.unflatten(axis, (-1, 32)).mean(axis + 1).abs().mean() for axis in (2, 3))
-        in_blocks = functional.avg_pool2d(error, 4).abs().mean()
-        return error.abs().mean() + in_blocks + along_rays
+        return self._measure(network(patches[:, :4]) - patches[:, 4], patches[:, 3].clamp(0, 1))
 
     def validate(self, network: nn.Module) -> float:
         device = device_of(network)
@@ -121,7 +127,7 @@ def _chances(stack: np.ndarray) -> np.ndarray:
 
 
 def _inputs_and_target(scan: Patches, rng: np.random.Generator) -> Tensor:
-    return scan.draw([int(rng.integers(3, len(scan.stack))), 3, 2, 1, 0], rng)
+    return scan.draw([-1, 3, 2, 1, 0], rng)
 
 
 def _add_lesions(patch: Tensor, rng: np.random.Generator) -> None:
@@ -149,7 +155,6 @@ def _add_lesions(patch: Tensor, rng: np.random.Generator) -> None:
     outside = torch.minimum(outside, abs(across) - rng.uniform(0.5, 1.6))
     change = (1.03 - target).clamp(max=0) * (0.5 - outside / 1.5).clamp(0, 1)
     seen = 1 - hidden.clamp(0, 1)
-    patch[0] += change * seen ** (0.6 if (patch[0] != patch[1]).any() else 1)
-    patch[1] += change * seen
+    patch[:2] += change * seen
     uncorrected += change * (1 - rng.uniform(0, 0.6) * (1 - seen)) * (uncorrected < 0.85 * CLIPPED)
     target += change
