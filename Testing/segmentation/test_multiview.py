@@ -30,8 +30,9 @@ def segment(name, scan):
 def given_masks(monkeypatch):
     """Runs a segmenter as though the network had drawn these masks."""
 
-    def run(masks, scan, name="auto"):
-        monkeypatch.setattr(Unet, "segment", lambda *_: masks.copy())
+    def run(masks, scan, name="auto", doubtful=False):
+        logits = np.where(masks, 8.0, np.where(doubtful, 1.0, -8.0))
+        monkeypatch.setattr(Unet, "logits", lambda *_: [(slice(None), logits)])
         return segment(name, scan)
 
     return run
@@ -61,7 +62,23 @@ def test_specks_are_dropped_and_the_metal_is_kept_as_drawn(given_masks):
     for view, column in enumerate(np.random.default_rng(0).integers(10, 130, len(masks))):
         masks[view, 68:72, column : column + 4] = True
     found = given_masks(masks, scan_of(GEOMETRY, (*ASYMMETRIC, STEEL, TITANIUM)))
-    assert np.argwhere(found != truth).tolist() == []
+    assert np.array_equal(found, truth)
+
+
+def test_doubtful_bone_that_touches_the_metal_is_cut_off(given_masks):
+    truth = shadow_of(STEEL)
+    band = np.zeros_like(truth)
+    band[:8] = truth[:8].any(axis=1, keepdims=True)
+    found = given_masks(truth, scan_of(GEOMETRY, (*ASYMMETRIC, STEEL)), doubtful=band)
+    assert found[truth].all()
+    assert (found & ~truth).sum() < 0.2 * (band & ~truth).sum()
+
+
+def test_metal_survives_a_wrong_geometry(given_masks):
+    truth = shadow_of(TITANIUM)
+    wrong = circle(-GEOMETRY.angles_deg, shape=GEOMETRY.shape, pixel=1.0).shifted(columns=9)
+    scan = Scan(line_integrals(GEOMETRY, (*ASYMMETRIC, TITANIUM)), wrong, MU_WATER)
+    assert segmentation_scores(given_masks(truth, scan), truth)["recall"] > 0.95
 
 
 def test_a_collimator_blade_is_dropped(given_masks):
@@ -79,7 +96,7 @@ def test_moving_metal_is_kept_where_the_consistency_check_loses_it(given_masks):
     assert segmentation_scores(given_masks(truth, scan, "consistency"), truth)["recall"] < 0.5
 
 
-@pytest.mark.parametrize("distance", [70, 150])
+@pytest.mark.parametrize("distance", [70, 150, 220])
 def test_metal_outside_the_field_is_kept(given_masks, distance):
     pin = ((distance, 0, 0), 2.5, 0.5)
     truth = shadow_of(pin)

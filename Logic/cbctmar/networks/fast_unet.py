@@ -41,6 +41,11 @@ def _conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Conv2
     return conv
 
 
+def _steadied(x: Tensor, depth: int) -> Tensor:
+    """Deep features, normalised pixel by pixel. Left alone they grow until training shuts them off."""
+    return F.layer_norm(x.permute(0, 2, 3, 1), x.shape[1:2]).permute(0, 3, 1, 2) if depth >= 2 else x
+
+
 class _Residual(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -54,7 +59,7 @@ class _Residual(nn.Module):
 class FastUnet(nn.Module):
     """`widths` are the channels at 1/4, 1/8 and so on of the view's size, and `head` those at 1/2.
 
-    There are no normalisation layers, so a crop is treated just as the same part of a whole view.
+    Nothing is normalised across pixels, so a crop is treated just as the same part of a whole view.
     """
 
     def __init__(self, widths: Sequence[int] = (32, 64, 96, 128), head: int = 16) -> None:
@@ -82,12 +87,14 @@ class FastUnet(nn.Module):
         fine = F.relu_(self.fine(detail))
         x = self.encode[0](F.relu_(self.stem(fine) + self.level(level)))
         skips = []
-        for down, encode in zip(self.down, self.encode[1:], strict=True):
+        for depth, (down, encode) in enumerate(zip(self.down, self.encode[1:], strict=True), 1):
             skips.append(x)
-            x = encode(F.relu_(down(x)))
-        x = self.middle(x)
+            x = _steadied(encode(_steadied(F.relu_(down(x)), depth)), depth)
+        for block in self.middle:
+            x = _steadied(block(x), len(skips))
         for up, decode in zip(self.up[::-1], self.decode[::-1], strict=True):
             x = F.relu_(decode(F.interpolate(up(x), scale_factor=2) + skips.pop()))
+            x = _steadied(x, len(skips))
         x = F.relu_(F.interpolate(self.to_head(x), scale_factor=2) + fine)
         x = self.out(F.relu_(self.head(x)))
         return F.pixel_shuffle(x.contiguous(), 2)

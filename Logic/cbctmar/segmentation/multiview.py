@@ -30,10 +30,11 @@ MAJORITY = 0.45
 """Metal is marked in at least this share of the views that see it."""
 DENSE_SHARE = 0.25
 """A plate looks dense only edge on, so this share of the views will do."""
-DENSE = 3.5
+DENSE = 4.2
 """Times water's attenuation. In a coarse volume, what the network marks is metal above this."""
 LASTING_DEG = 10.0
 """A table or a cast seen edge on can look like metal, but not for this long."""
+SURE_LOGIT = 4.0
 FEWEST_PIXELS = 3
 STEP = "Checking the metal"
 
@@ -41,7 +42,7 @@ STEP = "Checking the metal"
 class MultiView:
     """Keeps the shadows of dense objects that most views agree on, and those that can be nothing else.
 
-    Shadows are kept or dropped whole, as the network drew them, so motion does not eat into them.
+    What the network is sure of is kept or dropped whole, as it was drawn, so motion does not eat into it.
     """
 
     def __init__(self, options: MethodOptions) -> None:
@@ -49,11 +50,14 @@ class MultiView:
         self._options = options
 
     def segment(self, scan: Scan, progress: Progress = silent) -> np.ndarray:
-        trace = self._unet.segment(scan, progress)
         if scan.geometry is None or not _surrounds(scan.geometry):
             logger.info("There are not enough views from known directions to check the network's masks.")
-            return trace
-        check = _Check(scan, scan.geometry, self._options)
+            return self._unet.segment(scan, progress)
+        trace, sure = np.empty(scan.projections.shape, bool), []
+        for views, logits in self._unet.logits(scan, progress):
+            np.greater(logits, 0, out=trace[views])
+            sure.extend(np.packbits(logits > SURE_LOGIT, axis=-1))
+        check = _Check(scan, scan.geometry, sure, self._options)
         check.weigh(trace, renamed(progress, STEP, 0, 0.25))
         metal = check.locate()
         progress(STEP, 0.45)
@@ -73,8 +77,11 @@ def _surrounds(geometry: Geometry) -> bool:
 class _Check:
     """One scan's masks and attenuation on a coarse grid twice as wide as the field of view."""
 
-    def __init__(self, scan: Scan, geometry: Geometry, options: MethodOptions) -> None:
-        self.scan, self.geometry = scan, geometry
+    def __init__(
+        self, scan: Scan, geometry: Geometry, sure: list[np.ndarray], options: MethodOptions
+    ) -> None:
+        """`sure` holds, as packed bits, the pixels of each view that the network is sure of."""
+        self.scan, self.geometry, self._sure = scan, geometry, sure
         self.projector = make_projector(options.backend)
         # An estimate errs low under scatter, and a low one would make bone look like metal.
         self.water = max(scan.mu_water or 0.02, 0.018)
@@ -84,7 +91,10 @@ class _Check:
         self.cells = Cells(geometry, cell)
         self.marked, self.dense = np.zeros((2, len(geometry), *self.cells.geometry.shape), bool)
         self.excess: list[np.ndarray] = [np.zeros(1)] * len(geometry)
-        """For each view's shadows, their density over the most that anatomy of their width reaches."""
+        """For each view's sure shadows, their density over the most that anatomy of their width reaches."""
+
+    def sure(self, view: int) -> np.ndarray:
+        return np.unpackbits(self._sure[view], axis=-1, count=self.geometry.shape[1]).view(bool)
 
     def weigh(self, trace: np.ndarray, progress: Progress) -> None:
         pixel_mm = self.geometry.pixel_at_axis
@@ -96,7 +106,8 @@ class _Check:
                 # Blur hides much of a thin wire's density, and no bone is both so thin and so dense.
                 excess = mu / self.water / np.interp(diameter, (1.5, 4), (1.5, 2.8))
                 counts = (shadows.areas >= FEWEST_PIXELS) & ~_blades(shadows, trace[view].shape)
-                self.excess[view] = excess = excess * counts
+                excess *= counts
+                self.excess[view] = excess * (shadows.totals(self.sure(view)) > 0.25 * shadows.areas)
                 self.marked[view] = self.cells.touched(trace[view])
                 self.dense[view] = self.cells.touched(shadows.mask(excess >= 1, trace[view].shape))
 
@@ -116,24 +127,48 @@ class _Check:
         return metal
 
     def prune(self, trace: np.ndarray, metal: np.ndarray, progress: Progress) -> None:
-        """Take from `trace` the shadows that neither fall on `metal` nor stand on their own."""
+        """Take from `trace` what does not fall on `metal`, unless the network is sure of it.
+
+        Even then it must belong to a shadow that partly falls on `metal`, or is too dense for anatomy.
+        """
         expected = project_mask(metal, self.grid, self.cells.geometry, self.projector)
-        alone = self._lasting(np.array([(excess >= 2).any() for excess in self.excess]))
-        least = np.where(alone, 2, np.inf) if not metal.any() else np.ones(len(trace))
+        least = self._least_excess(bool(metal.any()))
 
         def prune_view(view: int) -> None:
             shadows = Shadows.of(trace[view])
             if shadows.count:
-                on_metal = shadows.totals(self.cells.pixels(expected[view])) > 0.1 * shadows.areas
-                trace[view] = shadows.mask(on_metal | (self.excess[view] >= least[view]), trace[view].shape)
+                on_metal, shape = self.cells.pixels(expected[view]), trace[view].shape
+                kept = (shadows.totals(on_metal) > 0.1 * shadows.areas) | (self.excess[view] >= least[view])
+                # The network is never sure of an outline, so that goes with what it surrounds.
+                trace[view] = shadows.mask(kept, shape) & (
+                    on_metal | with_margin(self.sure(view)[None], 2)[0]
+                )
 
         run_threaded(prune_view, range(len(trace)), STEP, progress)
 
-    def _lasting(self, views: np.ndarray) -> np.ndarray:
-        """Those of the flagged views that are part of a long run."""
+    def _least_excess(self, located: bool) -> np.ndarray:
+        """For each view, how dense a shadow must be to stand with no place in the volume."""
+        highest = np.array([excess.max() for excess in self.excess])
+        least = np.full(len(highest), 3 if located else np.inf)
+        if not located and np.mean(highest >= 1.5) > 0.7:  # Wild motion, or a wrong geometry.
+            least[:] = 1
+        for run in self._runs(highest >= 1.5):
+            if located or self._crosses(run):
+                least[run] = 1
+        return least
+
+    def _runs(self, flagged: np.ndarray) -> list[np.ndarray]:
+        """The long runs of neighbouring views that are all flagged."""
         order = np.argsort(self.coverage.angles)
-        length = max(round(len(views) * LASTING_DEG / np.degrees(self.coverage.arc)), 4)
-        return ndimage.binary_opening(views[order], np.ones(length, bool))[np.argsort(order)]
+        length = max(len(order) * LASTING_DEG / np.degrees(self.coverage.arc), 3)
+        runs = [order[span] for span in ndimage.find_objects(ndimage.label(flagged[order])[0])]
+        return [run for run in runs if len(run) >= length]
+
+    def _crosses(self, run: np.ndarray) -> bool:
+        """Whether the dense shadows sweep steadily over the detector, as those of something far outside do."""
+        centres = np.array([np.argwhere(self.dense[view]).mean(axis=0) for view in run])
+        travel = np.median(np.diff(centres, axis=0), axis=0) * len(run)
+        return bool((np.abs(travel) > 0.5 * np.array(self.cells.geometry.shape)).any())
 
     def _attenuation(self, views: slice) -> np.ndarray:
         """Per mm on the grid, and 0 where it cannot be trusted."""

@@ -26,7 +26,7 @@ AGREED_SHARE = 0.55
 SLACK_MM = 1.2
 """A model that oversteps the trace by no more than this is blurred or moved, and nothing was missed."""
 FAINTEST = 2.0
-"""Times water's attenuation. A view must show this much where the model puts metal, or the metal has moved."""
+"""Times water's attenuation. A view must show this much where the model is, or the metal has moved."""
 VIEWS_AT_ONCE = 50
 
 

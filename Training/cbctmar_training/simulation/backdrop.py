@@ -33,6 +33,8 @@ class Backdrop:
         ridges = (
             np.maximum(small - ndimage.gaussian_filter(small, 6), 0) * (0.3 + small) + 0.01 * small + 1e-9
         )
+        if self.foreign is not None:
+            ridges[self.foreign[::step, ::step]] *= 0.01
         border = min(small.shape) // 14 + 1
         ridges[border:-border, border:-border] *= 6
         chosen = np.random.default_rng(0).choice(small.size, ANCHORS, p=ridges.ravel() / ridges.sum())

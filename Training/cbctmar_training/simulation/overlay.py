@@ -19,19 +19,23 @@ def random_attenuation(rng: np.random.Generator, path_mm: np.ndarray) -> np.ndar
     return plain * (hard + (1 - hard) / (1 + plain / knee))
 
 
-def measured(rng: np.random.Generator, line_integrals: np.ndarray) -> np.ndarray:
-    """What a random detector reads: from exact values to blur, scatter, faults and photon starvation."""
+def measured(rng: np.random.Generator, line_integrals: np.ndarray, thickness: float) -> np.ndarray:
+    """What a random detector reads: from exact values to blur, scatter, faults and photon starvation.
+
+    Dose and scatter suit anatomy whose line integrals are about `thickness`.
+    """
     if rng.random() < 0.08:
         return line_integrals
     signal = np.exp(-np.minimum(line_integrals, 40))
     if rng.random() < 0.65:
         signal = blurred(signal, rng.uniform(0.3, 0.8) if rng.random() < 0.8 else rng.uniform(0.8, 1.6))
+    tissue = float(np.exp(-min(thickness, 8)))
     if rng.random() < 0.7:
-        tissue = float(np.exp(-min(np.median(line_integrals[::8, ::8]), 5)))
-        signal += log_uniform(rng, 0.02, 0.7) * min(tissue, 0.15)
+        signal += min(log_uniform(rng, 0.03, 1.5) * tissue, 0.07)
     if rng.random() < 0.2:
         signal += log_uniform(rng, 0.01, 0.1) * (blurred(signal, 4.0) - signal)
     photons = log_uniform(rng, 150, 1e5) if rng.random() < 0.75 else log_uniform(rng, 200, 2000)
+    photons = max(photons, log_uniform(rng, 15, 150) / tissue)
     if rng.random() < 0.9:
         noise = rng.standard_normal(signal.shape, np.float32)
         if rng.random() < 0.4:
@@ -51,7 +55,7 @@ def over_radiograph(rng: np.random.Generator, image: np.ndarray, path_mm: np.nda
     Scatter and the display curve flatten the metal towards one bright level, and sharpening rims it.
     """
     opacity = blurred(1 - np.exp(path_mm * -log_uniform(rng, 0.2, 2.5)), rng.uniform(0.35, 1.0))
-    white, step, flatness = rng.uniform(0.65, 1.15), log_uniform(rng, 0.13, 0.55), rng.uniform(0, 1) ** 0.6
+    white, step, flatness = rng.uniform(0.7, 1.15), log_uniform(rng, 0.13, 0.55), rng.uniform(0.05, 1) ** 0.45
     lift = opacity * (flatness * np.maximum(white - image, 0.12) + (1 - flatness) * step)
     if rng.random() < 0.5:
         lift += rng.uniform(0, 0.7) * (lift - blurred(lift, rng.uniform(1.5, 5)))

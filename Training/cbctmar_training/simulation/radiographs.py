@@ -17,7 +17,7 @@ HELD_OUT_ONE_IN = 5
 
 @dataclass(frozen=True, eq=False)
 class Radiograph:
-    """`image` is float32 from 0 to 1 with bone bright. `foreign` covers jewellery and lead markers."""
+    """`image` is float32 from 0 to 1 with bone bright. `foreign` covers jewellery and lead."""
 
     name: str
     image: np.ndarray

@@ -38,13 +38,13 @@ class Composer:
         self.radiographs, self.views = radiographs, views
         self.implants = [view.path for view in views if view.path.image.max() > TRACE_MM]
         # Bone that is shown nearly white is the hardest negative, so such images come up more often.
-        hardness = np.array([0.004 + min(np.mean(_middle(r.image) > 0.75), 0.03) for r in radiographs])
+        hardness = np.array([0.004 + min(_white_share(r), 0.03) for r in radiographs])
         self.radiograph_shares = hardness / hardness.sum()
-        shares = {self.phantom: 0.11}
+        shares = {self.phantom: 0.09}
         if radiographs:
-            shares |= {self.displayed: 0.32, self.radiograph_measured: 0.09}
+            shares |= {self.displayed: 0.34, self.radiograph_measured: 0.07}
         if views:
-            shares |= {self.simulated: 0.33, self.simulated_tissue: 0.15}
+            shares |= {self.simulated: 0.41, self.simulated_tissue: 0.09}
         self.makers, self.shares = list(shares), np.array(list(shares.values())) / sum(shares.values())
 
     def crop(self, rng: np.random.Generator, size: int) -> Crop:
@@ -55,7 +55,7 @@ class Composer:
         corrupted, path, tissue = self.views[rng.integers(len(self.views))]
         binning = 2 if rng.random() < 0.12 else 1
         metal = np.argwhere(path.image[::3, ::3] > TRACE_MM) * 3
-        places = metal if len(metal) and rng.random() < 0.8 else tissue.anchors[:, :2]
+        places = metal if len(metal) and rng.random() < 0.7 else tissue.anchors[:, :2]
         side = size * binning
         corner = places[rng.integers(len(places))] - rng.uniform(0.1, 0.9, 2) * side
         top, left = np.clip(corner, 0, np.maximum(np.subtract(corrupted.shape, side), 0)).astype(int)
@@ -76,15 +76,15 @@ class Composer:
     def simulated_tissue(self, rng: np.random.Generator, size: int) -> Crop:
         """Simulated anatomy with other metal, on another detector."""
         tissue = self.views[rng.integers(len(self.views))].tissue
-        image, foreign, pose = tissue.crop(rng, size, log_uniform(rng, 0.45, 1.8))
-        return self._measured(rng, image * log_uniform(rng, 0.8, 1.5), pose, ~foreign)
+        image, foreign, pose = tissue.crop(rng, size, log_uniform(rng, 0.4, 1.5))
+        return self._measured(rng, image * log_uniform(rng, 0.7, 1.35), pose, ~foreign)
 
     def displayed(self, rng: np.random.Generator, size: int) -> Crop:
         """Metal in a real radiograph, as it is shown."""
         image, foreign, pose = self._radiograph(rng, size)
         image = overlay.regraded(rng, image)
         pose = replace(pose, pixel_mm=pose.pixel_mm * log_uniform(rng, 0.7, 1.4))
-        path = self._metal(rng, pose, none=0.3)
+        path = self._metal(rng, pose, none=0.42)
         trace = path > TRACE_MM
         hidden = trace & (image > 0.96)
         image = overlay.stored(rng, overlay.over_radiograph(rng, image, path) if trace.any() else image)
@@ -111,18 +111,20 @@ class Composer:
         return backdrop.crop(rng, size, zoom)
 
     def _measured(self, rng: np.random.Generator, tissue: np.ndarray, pose: Pose, counts: np.ndarray) -> Crop:
-        path = self._metal(rng, pose, none=0.2)
+        path = self._metal(rng, pose, none=0.3)
         total = tissue + overlay.random_attenuation(rng, path)
         if rng.random() < 0.15:
             other = self._metal(rng, pose, none=0)
             total += overlay.random_attenuation(rng, other)
             path = path + other
         trace = path > TRACE_MM
+        thickness = float(np.percentile(tissue[trace] if trace.any() else tissue[::4, ::4], 65))
+        counts = counts & ~(trace & (tissue > thickness + 1.5))  # Scatter and noise may hide it there.
         if rng.random() < 0.06:
             shade = _collimator(rng, pose)
             total += shade
             counts = counts & ~(trace & (shade > 1))
-        return _finished(rng, overlay.measured(rng, total), trace, counts, pose.pixel_mm)
+        return _finished(rng, overlay.measured(rng, total, thickness), trace, counts, pose.pixel_mm)
 
     def _metal(self, rng: np.random.Generator, pose: Pose, *, none: float) -> np.ndarray:
         """The path in mm through a few implants near `pose`; with the chance `none`, through nothing."""
@@ -150,9 +152,13 @@ def _finished(
     )
 
 
-def _middle(image: np.ndarray) -> np.ndarray:
-    rows, columns = image.shape
-    return image[rows // 10 : rows - rows // 10, columns // 10 : columns - columns // 10]
+def _white_share(radiograph: Backdrop) -> float:
+    """The share of the image's middle that is nearly white."""
+    white = radiograph.image > 0.75
+    if radiograph.foreign is not None:
+        white &= ~radiograph.foreign
+    rows, columns = white.shape
+    return float(white[rows // 10 : rows - rows // 10, columns // 10 : columns - columns // 10].mean())
 
 
 def _collimator(rng: np.random.Generator, pose: Pose) -> np.ndarray:

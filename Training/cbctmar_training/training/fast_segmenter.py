@@ -26,13 +26,13 @@ VALIDATION_CROPS = 320
 
 def recipe(name: str) -> Recipe:
     settings = Settings(
-        steps=20000,
+        steps=24000,
         batch_size=14,
-        learning_rate=4e-3,
+        learning_rate=2e-3,
         schedule="linear",
         warmup_steps=100,
         optimizer="muon",
-        weight_decay=0.02,
+        weight_decay=0.08,
         clip_norm=1.0,
         epoch_steps=1000,
     )
