@@ -172,6 +172,7 @@ def _choices() -> dict[str, dict[str, str]]:
         "values": automatic
         | {"counts": _("Counts"), "transmission": _("Transmission"), "line-integrals": _("Line integrals")},
         "rings": switch,
+        "match_noise": switch,
         "frequency_split": switch,
         "segmenter": methods(SEGMENTERS),
         "inpainter": methods(INPAINTERS),

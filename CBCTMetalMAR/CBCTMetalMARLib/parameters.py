@@ -18,7 +18,7 @@ NUMBERS = (
     *("sod", "sdd", "pixel", "arc", "offset", "roll", "kv", "mu_water"),
     *("seed_hu", "grow_hu", "enlarge", "margin", "voxel", "threshold"),
 )
-_SWITCHES = ("rings", "frequency_split")
+_SWITCHES = ("rings", "match_noise", "frequency_split")
 _OF_ONE_SCAN = (*SCAN, "series", "threshold", "kind", "useTrace")
 
 

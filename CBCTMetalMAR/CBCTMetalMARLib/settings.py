@@ -40,6 +40,7 @@ class Settings:
     enlarge: float | None = None
     inpainter: str | None = None
     inpainter_weights: PathLike | None = None
+    match_noise: bool | None = None
     margin: int | None = None
     frequency_split: bool | None = None
 
@@ -64,14 +65,14 @@ SCAN = (
 )
 _GRID = ("voxel", "size", "center", "window")
 _FINDING = ("segmenter", "segmenter_weights", "seed_hu", "grow_hu", "enlarge")
-_FILLING = ("inpainter", "inpainter_weights")
+_FILLING = ("inpainter", "inpainter_weights", "match_noise")
 
 FIELDS_OF = {
     "reconstruct": (*SCAN, *_GRID, "backend"),
     "correct": (*SCAN, *_GRID, *_FINDING, *_FILLING, "margin", "frequency_split", "backend"),
     "segment": (*SCAN, *_FINDING, "backend"),
     "inpaint": (*SCAN, *_FILLING, "backend"),
-    "correct-volume": ("series", "threshold", "backend"),
+    "correct-volume": ("series", "threshold", "inpainter_weights", "backend"),
 }
 """The fields that each command takes."""
 

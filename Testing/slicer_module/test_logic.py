@@ -153,7 +153,7 @@ _SIGNED = st.floats(-1e4, 1e4)
     values=st.fixed_dictionaries(
         dict.fromkeys(("sod", "sdd", "kv", "mu_water", "voxel"), _NUMBERS)
         | dict.fromkeys(("arc", "offset", "roll", "seed_hu", "grow_hu", "enlarge", "threshold"), _SIGNED)
-        | dict.fromkeys(("rings", "frequency_split"), st.booleans())
+        | dict.fromkeys(("rings", "match_noise", "frequency_split"), st.booleans())
         | {"pixel": _NUMBERS | st.tuples(_NUMBERS, _NUMBERS), "margin": st.integers(0, 9)}
         | {"center": st.tuples(_SIGNED, _SIGNED, _SIGNED), "size": st.tuples(*[st.integers(1, 999)] * 3)}
         | {"series": st.sampled_from(["-1", "a b=c", "Knie, 0,5 mm"])}
