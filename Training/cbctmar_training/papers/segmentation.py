@@ -28,7 +28,7 @@ SCORED_VIEWS = 10
 DATA = DataRecipe(
     scans=36,
     views=30,
-    detector=(384, 208),
+    detector=(384, 192),
     pixel_at_axis=0.42,
     binning=BINNING,
     voxel=1.0,
@@ -61,7 +61,7 @@ def reproduce(study: Study) -> str:
         for seed in SEEDS:
             # The paper's rate and schedule need tens of thousands of steps.
             short = replace(
-                recipe.settings, learning_rate=1e-2, schedule="linear", warmup_steps=10, seed=seed
+                recipe.settings, learning_rate=5e-3, schedule="linear", warmup_steps=10, seed=seed
             )
             weights = study.trained(f"{photons}-{strategy}-{seed}", replace(recipe, settings=short), task)
             options[f"{photons.title()} ({strategy})", seed] = MethodOptions(segmenter_weights=weights)
