@@ -25,6 +25,7 @@ from .progress import Progress, renamed, silent
 from .reconstruction.fdk import SLAB_BYTES, fdk
 from .reconstruction.field_of_view import Coverage, default_grid
 from .reconstruction.hounsfield import estimate_water, to_hu
+from .reconstruction.shadows import slices_reached
 from .reporting import NO_METAL, timed, warn
 from .result import Result
 from .scan import Scan
@@ -138,14 +139,20 @@ def correct(
         )
 
     with timed(report, "inpaint"):
-        filled = _filled(filler, job.scan, with_margin(trace, margin), options, progress)
+        holes = with_margin(trace, margin)
+        filled, changed = (
+            _filled(filler, job.scan, holes, options, progress),
+            slices_reached(holes, geometry, grid),
+        )
+        del holes
     with timed(report, "reconstruct"):
-        volume = job.image(filled, renamed(progress, "Reconstructing", 0, 0.5))
+        volume = job.image(filled, renamed(progress, "Reconstructing", 0, 0.5), changed)
         del filled
         uncorrected = job.image(scan.projections, renamed(progress, "Reconstructing", 0.5, 1))
     with timed(report, "reinsert"):
         metal = job.blank(sitk.sitkUInt8)
         after, before, mask = voxels_of(volume), voxels_of(uncorrected), voxels_of(metal).view(bool)
+        after[: changed.start], after[changed.stop :] = before[: changed.start], before[changed.stop :]
         outline_metal(shaper, before, after, trace, geometry, grid, job.projector, out=mask)
         reinsertion.put_back(after, before, mask)
         if frequency_split:
@@ -190,10 +197,11 @@ class _Reconstruction:
             image.SetMetaData("cbctmar.source", self.scan.source)
         return image
 
-    def image(self, projections: np.ndarray, progress: Progress) -> sitk.Image:
+    def image(self, projections: np.ndarray, progress: Progress, slices: slice = slice(None)) -> sitk.Image:
+        """The reconstruction in HU, of which only `slices` are made."""
         image, geometry = self.blank(sitk.sitkFloat32), self.scan.require_geometry()
-        out = voxels_of(image)
-        fdk(projections, geometry, self.grid, self.projector, window=self.window, out=out, progress=progress)
+        out, grid = voxels_of(image)[slices], self.grid.cropped((slices, slice(None), slice(None)))
+        fdk(projections, geometry, grid, self.projector, window=self.window, out=out, progress=progress)
         to_hu(out, self.water)
         return image
 

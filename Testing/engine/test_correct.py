@@ -140,3 +140,13 @@ def test_a_trace_that_does_not_fit_is_refused(scan):
         cbctmar.correct(scan, trace=np.zeros((3, 4, 5), bool))
     with pytest.raises(cbctmar.InputError, match="whole view"):
         cbctmar.inpaint(scan, np.ones(scan.projections.shape, bool))
+
+
+@pytest.mark.parametrize("roll", [0, 3])
+def test_the_volume_is_the_reconstruction_of_the_filled_views(roll):
+    geometry = GEOMETRY.rolled(roll)
+    scan, trace = scan_of(geometry, [*ASYMMETRIC, *BALLS]), line_integrals(geometry, BALLS) > 0
+    result = cbctmar.correct(scan, trace=trace, margin=0, inpainter="interpolation")
+    filled = replace(scan, projections=cbctmar.inpaint(scan, trace, inpainter="interpolation"))
+    tissue = array(result.metal) == 0
+    assert np.abs(array(result.volume) - array(cbctmar.reconstruct(filled)))[tissue].max() < 1

@@ -21,7 +21,7 @@ _NEIGHBOUR_DEG = 1.8
 
 
 class PriorSearch:
-    """`guess` is the scan filled view by view. `improve` adds `model`, the prior's projection, and `filled`."""
+    """`guess` is the scan filled view by view. `improve` adds the prior's projection and `filled`."""
 
     def __init__(
         self,
@@ -70,9 +70,17 @@ class PriorSearch:
         apart = max(round(_NEIGHBOUR_DEG * len(order) / np.degrees(coverage.arc)), 1)
         places = np.arange(len(order))[:, None] + (-apart, 0, apart)
         triples = order.take(places, mode="wrap" if coverage.full_turn else "clip")
-        return [(box, views) for views in triples if (box := bounding_box(self.trace[views[1]], CONTEXT))]
+        boxes = [(bounding_box(self.trace[views[1]], CONTEXT), views) for views in triples]
+        return [(tuple(map(_widened, box, self.geometry.shape)), views) for box, views in boxes if box]
 
     def neighbourhood(self, box: tuple[slice, ...], views: np.ndarray) -> np.ndarray:
         """What a `ViewRefiner` takes."""
         stacks = self.filled, self.model, self.measured, self.trace, self.guess
         return np.stack([stack[views, *box] for stack in stacks], axis=1, dtype=np.float32)
+
+
+def _widened(span: slice, limit: int) -> slice:
+    """A span of a round length, because torch builds and keeps its kernels anew for each size."""
+    length = min(-(-(span.stop - span.start) // 48) * 48, limit)
+    start = min(span.start, limit - length)
+    return slice(start, start + length)

@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 
 from ..jit import kernel
-from .simd import GAP, LANES, add_resampled
+from .simd import GAP, LANES, add_resampled, prefetch
 
 TILE = 16
 """Back-projection sums a square of this many voxel columns a side, which stays in the L2 cache."""
@@ -22,6 +22,18 @@ def _vectors_in_reach(start: float, per_step: float, length: int, count: int) ->
     first = int(min(max((f32(-1) - start) * per_step + f32(1), f32(0)), f32(count)))
     stop = int(min(max((f32(length) - start) * per_step + f32(1), f32(0)), f32(count)))
     return first // LANES, (stop + LANES - 1) // LANES - first // LANES if stop > first else 0
+
+
+@njit(inline="always")
+def _columns_behind(matrix: np.ndarray, y0: int, x0: int) -> tuple[int, int]:
+    """The first stored column behind a tile, and how many there are."""
+    low, high = 1e6, -1e6
+    for x in (x0, x0 + TILE):
+        for y in (y0, y0 + TILE):
+            depth = max(matrix[2, 0] * x + matrix[2, 1] * y + matrix[2, 3], 1e-3)
+            column = (matrix[0, 0] * x + matrix[0, 1] * y + matrix[0, 3]) / depth
+            low, high = min(low, column), max(high, column)
+    return int(low) + 1, int(min(high - low, 4 * TILE)) + 2
 
 
 @kernel
@@ -52,9 +64,18 @@ def back_project_tile(
     offsets = np.empty((2, _VIEWS_A_PASS, TILE), np.int32)
     counts = np.empty((_VIEWS_A_PASS, TILE), np.int32)
     terms = np.empty((4, _VIEWS_A_PASS, TILE), f32)
+    ahead = np.zeros((_VIEWS_A_PASS, 2), np.int64)
     sums[:] = 0
     for view0 in range(0, views, _VIEWS_A_PASS):
         batch = min(_VIEWS_A_PASS, views - view0)
+        # Each voxel column fetches its share of the next pass's pixels: from where, and how many lines.
+        for k in range(batch):
+            coming = min(view0 + _VIEWS_A_PASS + k, views - 1)
+            first, count = _columns_behind(matrices[coming], y0, x0)
+            ahead[k, 0], ahead[k, 1] = (
+                (coming * stored + first) * stride,
+                count * stride // (16 * TILE * TILE) + 1,
+            )
         for j in range(height):
             y = f32(y0 + j)
             for k in range(batch):
@@ -78,6 +99,8 @@ def back_project_tile(
             for i in range(width):
                 if wanted[y0 + j, x0 + i]:
                     for k in range(batch):
+                        for line in range(ahead[k, 1]):
+                            prefetch(store, ahead[k, 0] + 16 * ((j * TILE + i) * ahead[k, 1] + line))
                         at = (j * TILE + i) * sums.shape[1] + offsets[0, k, i]
                         near = ((view0 + k) * stored + offsets[1, k, i]) * stride + GAP
                         add_resampled(

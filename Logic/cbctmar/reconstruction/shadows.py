@@ -6,6 +6,7 @@ from ..boxes import bounding_box
 from ..geometry import Geometry
 from ..grid import Grid
 from ..methods import Projector
+from .field_of_view import Coverage
 from .upright import bin_views, squared_up
 
 
@@ -43,3 +44,12 @@ def heights_reached(trace: np.ndarray, geometry: Geometry, radius: float) -> tup
     parts = np.array([geometry.sod - radius, geometry.sod + radius])[:, None] / geometry.sdd
     heights = geometry.source[:, 2] + parts * rays[..., 2]
     return float(heights.min()), float(heights.max())
+
+
+def slices_reached(trace: np.ndarray, geometry: Geometry, grid: Grid) -> slice:
+    """The slices of a grid, at least one, whose reconstruction can depend on the pixels of a trace."""
+    spare = 4 * max(grid.spacing[2], *geometry.pixel)  # for binning and interpolation
+    bottom, top = heights_reached(trace, geometry, Coverage.of(geometry).radius)
+    first, stop = np.searchsorted(grid.axes()[2].ravel(), (bottom - spare, top + spare)).tolist()
+    first = min(first, grid.size[2] - 1)
+    return slice(first, max(stop, first + 1))
