@@ -165,7 +165,7 @@ class _Check:
         return [run for run in runs if len(run) >= length]
 
     def _crosses(self, run: np.ndarray) -> bool:
-        """Whether the dense shadows sweep steadily over the detector, as those of something far outside do."""
+        """Whether the dense shadows sweep over the detector, as those of something far outside do."""
         centres = np.array([np.argwhere(self.dense[view]).mean(axis=0) for view in run])
         travel = np.median(np.diff(centres, axis=0), axis=0) * len(run)
         return bool((np.abs(travel) > 0.5 * np.array(self.cells.geometry.shape)).any())

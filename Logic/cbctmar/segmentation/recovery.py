@@ -22,9 +22,13 @@ METAL = 4.0
 """Times water's attenuation. Above this, what most views mark is metal."""
 UNMISTAKABLE = 10.0
 """The same, for what they do not mark."""
-AGREED_SHARE = 0.55
+AGREED_SHARE = 0.7
+STREAK, STREAK_MM = 0.06, 12.0
+"""Within so many mm of metal, this share of its attenuation takes the place of water's."""
 SLACK_MM = 1.2
 """A model that oversteps the trace by no more than this is blurred or moved, and nothing was missed."""
+COVERED = 0.7
+"""Unless the trace covers less than this share of the shadow."""
 FAINTEST = 2.0
 """Times water's attenuation. A view must show this much where the model is, or the metal has moved."""
 VIEWS_AT_ONCE = 50
@@ -58,7 +62,11 @@ def recover(
         return
     grid = grid.cropped(box)
     votes = Ballot(cells.geometry[views], grid, projector, quorum=0.4).shares(marked[views])
-    model = (bright[box] & ((votes >= AGREED_SHARE) | (mu[box] > UNMISTAKABLE * water))).astype(np.float32)
+    # The further a voxel stands above water and the streaks around it, the fewer votes it needs.
+    reach = 2 * round(STREAK_MM / voxel) + 1
+    floor = np.maximum(water, STREAK * ndimage.maximum_filter(mu[box], (5, reach, reach)))
+    needed = AGREED_SHARE * (UNMISTAKABLE - mu[box] / floor) / (UNMISTAKABLE - METAL)
+    model = (bright[box] & (votes >= needed)).astype(np.float32)
 
     slack = max(round(SLACK_MM / cells.geometry.pixel_at_axis), 2)
     for first in tracked(range(0, len(geometry), VIEWS_AT_ONCE), "", renamed(progress, "", 0.5, 1)):
@@ -66,12 +74,17 @@ def recover(
         paths = projector.forward(model, grid, cells.geometry[batch])
         expected = paths > 0.5 * voxel
         missed = with_margin(expected & ~with_margin(marked[batch], slack), slack + 1) & expected
-        for view in np.flatnonzero(missed.any(axis=(1, 2))):
-            mask = trace[first + view]
-            shadows = Shadows.of(cells.pixels(missed[view]) & ~mask)
-            contrast = shadows.contrasts(scan.projections[first + view], cells.pixels(expected[view]) | mask)
-            path = shadows.totals(cells.pixels(paths[view])) / np.maximum(shadows.areas, 1)
-            mask |= shadows.mask(contrast > FAINTEST * water * np.minimum(path, 8), mask.shape)
+        for view, index in enumerate(range(len(geometry))[batch]):
+            parts = Shadows.of(expected[view])
+            missed[view] |= parts.mask(
+                parts.totals(marked[index]) < COVERED * parts.areas, missed[view].shape
+            )
+            if missed[view].any():
+                mask = trace[index]
+                shadows = Shadows.of(cells.pixels(missed[view]) & ~mask)
+                contrast = shadows.contrasts(scan.projections[index], cells.pixels(expected[view]) | mask)
+                path = shadows.totals(cells.pixels(paths[view])) / np.maximum(shadows.areas, 1)
+                mask |= shadows.mask(contrast > FAINTEST * water * np.minimum(path, 8), mask.shape)
 
 
 def trusted(geometry: Geometry, grid: Grid) -> np.ndarray:

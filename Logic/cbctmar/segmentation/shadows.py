@@ -43,12 +43,16 @@ class Shadows:
         mask[self.box] = _looked_up(self.labels, chosen)
         return mask
 
-    def contrasts(self, view: np.ndarray, metal: np.ndarray) -> np.ndarray:
-        """How far each stands above its surroundings, leaving out those of them that are `metal`."""
+    def contrasts(self, view: np.ndarray, metal: np.ndarray, *, strict: bool = False) -> np.ndarray:
+        """How far each stands above its surroundings, leaving out those of them that are `metal`.
+
+        If `strict`, the highest of its long sides counts, so that the rim of a body has no contrast.
+        """
         view, metal = (np.ascontiguousarray(image[self.box]) for image in (view, metal))
         inside = _totals(self.labels, view, self.count) / np.maximum(self.areas, 1)
         total, number = _surroundings(self.labels, view, metal, self.count)
-        # The highest of its long sides counts, so that a mere step in the anatomy has no contrast.
+        if not strict:
+            return inside - total.sum(axis=0) / np.maximum(number.sum(axis=0), 1)
         sides = total / np.maximum(number, 1)
         return inside - sides.max(axis=0, where=number >= 0.5 * number.max(axis=0), initial=-np.inf)
 
@@ -58,7 +62,7 @@ class Shadows:
         Neither depends on the other views, so both hold for metal that moves or lies outside the field.
         """
         diameter = np.maximum(2 * _depths(self.labels, self.count) - 1.5, 1) * pixel_mm
-        return diameter, self.contrasts(view, mask) / (np.pi / 4 * diameter)
+        return diameter, self.contrasts(view, mask, strict=True) / (np.pi / 4 * diameter)
 
 
 @kernel
