@@ -18,11 +18,15 @@ from ..evaluation.metrics import trace_scores
 from ..evaluation.tables import Row, ratio_of_means
 from ..evaluation.tasks import INPAINTING_MARGIN
 from ..simulation.recipe import Recipe as DataRecipe
+from ..training.inpainting import InpaintingTask
+from ..training.inpainting_recipes import COMPACT_TILING
 from ..training.presets import SINGLE_VIEW, recipe_of
 from ..training.task import Sources
 from .study import Study, shown, summary, table
 
 STEPS = 400
+TILES_A_STEP = 7.5
+"""The runs draw from one pool, of about twice the tiles that each of them sees."""
 VIEW_STEP, VOXEL_STEP = 6, 2
 """Every sixth view is scored, and reconstructed into voxels of twice the case's size."""
 DATA = DataRecipe(
@@ -58,7 +62,7 @@ TABLE_2 = {
 def reproduce(study: Study) -> str:
     """Simulate, train and score, and return the tables as Markdown."""
     sources = Sources(training=[study.simulated("views", DATA)])
-    task = recipe_of("swin-ne").task(sources)  # The compact presets share one task.
+    task = InpaintingTask(sources, **COMPACT_TILING, pool=round(TILES_A_STEP * study.steps))
     inpainters = {
         "Interpolation": make_inpainter("interpolation", MethodOptions()),
         "First guess alone": ViewFiller(shipped_first_guess(), None),

@@ -1,7 +1,7 @@
 """The task of Fan et al. 2023: fill the trace of one view."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
 from typing import cast
 
 import numpy as np
@@ -16,25 +16,29 @@ from .critic import PatchCritic, least_squares
 from .masked_views import MaskedViews
 from .task import Sources
 
-POOL = 3000
-"""A first guess costs as much as training on its tile, so this many tiles are kept and flipped anew."""
+KEPT_TILES = 3000
 
 
 class InpaintingTask:
-    """The loss is the mean absolute error in the trace against the noise-free truth."""
+    """The loss is the mean absolute error in the trace against the noise-free truth.
 
-    def __init__(self, sources: Sources, *, tile: int, pixel_mm: float, residual: bool) -> None:
-        self.tile, self.pixel_mm = tile, pixel_mm
+    With a `pool`, examples are flips of that many tiles, so that several runs share the work of making them.
+    """
+
+    def __init__(
+        self, sources: Sources, *, tile: int, pixel_mm: float, residual: bool, pool: int | None = None
+    ) -> None:
+        self.tile, self.pixel_mm, self.pool = tile, pixel_mm, pool
         self.views = MaskedViews(sources)
         self.first_guess = shipped_first_guess() if residual else None
-        self._pooled = cache(lambda number: self._tile(np.random.default_rng([1, number])))
+        self._pooled = lru_cache(KEPT_TILES)(lambda number: self._tile(np.random.default_rng([1, number])))
 
     def example(self, rng: np.random.Generator) -> Sequence[Tensor]:
         """One tile: the roughly filled view, the truth and the trace."""
-        if self.first_guess is None:
+        if self.pool is None:
             return self._tile(rng)
         flips = (1 + np.flatnonzero(rng.random(2) < 0.5)).tolist()
-        return [image.flip(flips) for image in self._pooled(int(rng.integers(POOL)))]
+        return [image.flip(flips) for image in self._pooled(int(rng.integers(self.pool)))]
 
     def _tile(self, rng: np.random.Generator) -> list[Tensor]:
         view, truth, trace = self.views.draw(rng, self.pixel_mm)

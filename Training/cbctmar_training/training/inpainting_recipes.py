@@ -29,6 +29,7 @@ _COMPACT: dict[str, dict[str, Any]] = {
     "swin-cnn": {"channels": 24, "heads": 1, "depths": [2, 2, 2], **_SMALL_DECODER},
 }
 
+COMPACT_TILING: dict[str, Any] = {"tile": 128, "pixel_mm": PIXEL_MM, "residual": True}
 COMPACT_SETTINGS = Settings(
     steps=1500,
     batch_size=4,
@@ -48,11 +49,10 @@ PAPER_SETTINGS = Settings(
 
 def compact(name: str) -> Recipe:
     architecture, config = _VARIANTS[name]
-    tiling: dict[str, Any] = {"tile": 128, "pixel_mm": PIXEL_MM, "residual": True}
     return Recipe(
-        blueprint=Blueprint(architecture, config | tiling | _COMPACT[architecture]),
+        blueprint=Blueprint(architecture, config | COMPACT_TILING | _COMPACT[architecture]),
         settings=COMPACT_SETTINGS,
-        task=partial(InpaintingTask, **tiling),
+        task=partial(InpaintingTask, **COMPACT_TILING),
     )
 
 
