@@ -29,6 +29,8 @@ SLACK_MM = 1.2
 """A model that oversteps the trace by no more than this is blurred or moved, and nothing was missed."""
 COVERED = 0.7
 """Unless the trace covers less than this share of the shadow."""
+THICK_MM = 3.0
+"""Behind this much metal, a miss of two pixels already leaves a streak."""
 FAINTEST = 2.0
 """Times water's attenuation. A view must show this much where the model is, or the metal has moved."""
 VIEWS_AT_ONCE = 50
@@ -74,6 +76,7 @@ def recover(
         paths = projector.forward(model, grid, cells.geometry[batch])
         expected = paths > 0.5 * voxel
         missed = with_margin(expected & ~with_margin(marked[batch], slack), slack + 1) & expected
+        missed |= (paths > THICK_MM) & ~with_margin(marked[batch], 1)
         for view, index in enumerate(range(len(geometry))[batch]):
             parts = Shadows.of(expected[view])
             missed[view] |= parts.mask(

@@ -20,6 +20,8 @@ class Backdrop:
     image: np.ndarray
     pixel_mm: float
     foreign: np.ndarray | None = None
+    mistakes: np.ndarray | None = None
+    """Pixels that a network took for metal. Half of the anchors lie on them."""
 
     @cached_property
     def anchors(self) -> np.ndarray:
@@ -37,6 +39,9 @@ class Backdrop:
             ridges[self.foreign[::step, ::step]] *= 0.01
         border = min(small.shape) // 14 + 1
         ridges[border:-border, border:-border] *= 6
+        if self.mistakes is not None:
+            wrong = ndimage.maximum_filter(self.mistakes, step)[::step, ::step]
+            ridges += wrong * (ridges.sum() / max(wrong.sum(), 1))
         chosen = np.random.default_rng(0).choice(small.size, ANCHORS, p=ridges.ravel() / ridges.sum())
         at = np.unravel_index(chosen, small.shape)
         dy, dx = np.gradient(small)

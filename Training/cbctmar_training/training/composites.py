@@ -37,8 +37,10 @@ class Composer:
     def __init__(self, radiographs: Sequence[Backdrop], views: Sequence[SimulatedView]) -> None:
         self.radiographs, self.views = radiographs, views
         self.implants = [view.path for view in views if view.path.image.max() > TRACE_MM]
-        # Bone that is shown nearly white is the hardest negative, so such images come up more often.
-        hardness = np.array([0.004 + min(_white_share(r), 0.03) for r in radiographs])
+        # Bone that is shown nearly white is the hardest negative, so it comes up more often, as do mistakes.
+        hardness = np.array(
+            [0.004 + min(_white_share(r), 0.03) + 0.06 * (r.mistakes is not None) for r in radiographs]
+        )
         self.radiograph_shares = hardness / hardness.sum()
         shares = {self.phantom: 0.09}
         if radiographs:

@@ -1,6 +1,7 @@
 """The task and the recipe of the shipped segmentation network."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cbctmar.errors import InputError
-from cbctmar.networks.runtime import device_of
-from cbctmar.networks.weights import Blueprint
+from cbctmar.networks.fast_unet import GREY_PEAK
+from cbctmar.networks.runtime import device_of, inference
+from cbctmar.networks.weights import Blueprint, load_network
 
 from ..simulation.backdrop import Backdrop
 from ..simulation.dataset import Entry
@@ -22,11 +24,12 @@ from .task import Recipe, Sources
 from .views import read_stacks, split_entries
 
 VALIDATION_CROPS = 320
+FEWEST_MISTAKES = 50
 
 
 def recipe(name: str) -> Recipe:
     settings = Settings(
-        steps=24000,
+        steps=12000,
         batch_size=14,
         learning_rate=2e-3,
         schedule="linear",
@@ -47,9 +50,11 @@ class FastSegmenterTask:
         if not files and not sources.training:
             raise InputError("This preset needs a data set from `cbctmar simulate`, radiographs, or both.")
         training, validation = split_entries(sources) if sources.training else ([], [])
-        self.training = Composer(
-            [_backdrop(f) for n, f in enumerate(files) if n % 16 != 15], _views(training)
-        )
+        radiographs = [_backdrop(file) for number, file in enumerate(files) if number % 16 != 15]
+        if sources.start_from:
+            network = load_network(sources.start_from, role="segmenter")
+            radiographs = [_with_mistakes(radiograph, network) for radiograph in radiographs]
+        self.training = Composer(radiographs, _views(training))
         self.validation = Composer([_backdrop(file) for file in files[15::16]], _views(validation))
 
     def example(self, rng: np.random.Generator) -> Sequence[Tensor]:
@@ -80,6 +85,16 @@ def _backdrop(file: Path) -> Backdrop:
     return Backdrop(
         radiograph.image, radiograph.pixel_mm, radiograph.foreign if radiograph.foreign.any() else None
     )
+
+
+def _with_mistakes(radiograph: Backdrop, network: nn.Module) -> Backdrop:
+    """The radiograph with the hard negatives that `network` finds in it."""
+    with inference(network) as device:
+        view = torch.tensor(GREY_PEAK * radiograph.image[None, None], device=device)
+        mistakes = (network.metal_logits(view)[0, 0] > 0).cpu().numpy()  # type: ignore[operator]
+    if radiograph.foreign is not None:
+        mistakes &= ~radiograph.foreign
+    return replace(radiograph, mistakes=mistakes) if mistakes.sum() >= FEWEST_MISTAKES else radiograph
 
 
 def _views(entries: Sequence[Entry]) -> list[SimulatedView]:

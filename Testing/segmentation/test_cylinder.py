@@ -1,0 +1,39 @@
+"""The default segmenter on a measured scan that no training saw."""
+
+import numpy as np
+
+from cbctmar.io.scans import read_scan
+from cbctmar.methods import MethodOptions, make_projector, make_segmenter
+from cbctmar.reconstruction.fdk import fdk
+from cbctmar.reconstruction.field_of_view import default_grid
+
+
+def bead_positions(scan):
+    """The two brightest places in the middle of a plain reconstruction."""
+    grid = default_grid(scan.geometry, 0.5)
+    mu = fdk(scan.projections[::3], scan.geometry[::3], grid, make_projector("cpu"))
+    x, y, z = grid.axes()
+    mu *= np.hypot(x, y) < 35
+    for _ in range(2):
+        point = grid.origin + np.multiply(np.unravel_index(mu.argmax(), mu.shape)[::-1], grid.spacing)
+        mu *= (x - point[0]) ** 2 + (y - point[1]) ** 2 + (z - point[2]) ** 2 > 25
+        yield point
+
+
+def test_both_beads_are_found_and_the_plastic_is_left_alone(shared_data):
+    scan = read_scan(shared_data / "cylinder-scan", sod=308.7, sdd=457.7, pixel=0.3703, axis="horizontal")
+    beads = np.array(list(bead_positions(scan)))
+    assert abs(np.linalg.norm(beads[0] - beads[1]) - 20.2) < 1
+    trace = make_segmenter("auto", MethodOptions()).segment(scan)
+
+    centres = scan.geometry.project(beads)
+    rows, columns = np.rint(centres).astype(int).transpose(2, 0, 1)
+    both = trace[np.arange(len(trace))[:, None], rows, columns].all(axis=1)
+    marked = np.argwhere(trace)
+    mm = np.linalg.norm(centres[marked[:, 0]] - marked[:, None, 1:], axis=2) * scan.geometry.pixel_at_axis
+    astray = (mm.min(axis=1) > 4).sum()
+    print(
+        f"Both beads in {both.sum()} of {len(both)} views; {astray} of {len(marked)} pixels over 4 mm away."
+    )
+    assert both.mean() >= 0.95
+    assert astray < 0.01 * len(marked)
