@@ -32,7 +32,7 @@ def tile_corners(trace: np.ndarray, tile: int) -> list[tuple[int, int]]:
     """The (top, left) of overlapping tiles that cover one view's trace, with some of its surroundings."""
     if not trace.any():
         return []
-    corners = product(_starts(trace.any(axis=1), tile), _starts(trace.any(axis=0), tile))
+    corners = product(_starts(trace.max(axis=1), tile), _starts(trace.max(axis=0), tile))
     return [(top, left) for top, left in corners if trace[top : top + tile, left : left + tile].any()]
 
 

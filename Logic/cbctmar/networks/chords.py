@@ -66,7 +66,7 @@ def _at(view: np.ndarray, row: int, column: int) -> float:
 
 
 @kernel
-def _squashed(difference: float) -> float:
+def _squashed(difference: float) -> np.float32:
     scaled = np.float32(difference / CONTRAST)
     return scaled / math.sqrt(np.float32(4) * (np.float32(1) + abs(scaled)))
 

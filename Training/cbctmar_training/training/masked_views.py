@@ -69,5 +69,5 @@ def _augmented(scan: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, 
     if rng.random() < 0.2:
         view = view + rng.uniform(0, 0.03) * rng.standard_normal(view.shape, np.float32)
     gain = float(np.exp(rng.uniform(-0.2, 0.2)))
-    flips = tuple(np.flatnonzero(rng.random(2) < 0.5))
+    flips = tuple(np.flatnonzero(rng.random(2) < 0.5).tolist())
     return tuple(np.flip(image, flips).copy() for image in (gain * view, gain * truth, trace))
