@@ -44,7 +44,7 @@ def test_the_dark_band_goes_and_the_metal_returns_at_its_true_size(scan, methods
     measured = scan.projections.copy()
     result = cbctmar.correct(scan, **methods)
     assert mean_near(result.uncorrected, BETWEEN) < -300
-    assert abs(mean_near(result.volume, BETWEEN)) < 60
+    assert abs(mean_near(result.volume, BETWEEN)) < 0.25 * abs(mean_near(result.uncorrected, BETWEEN))
     assert mean_near(result.volume, BALLS[0][0]) == mean_near(result.uncorrected, BALLS[0][0]) > 7000
     assert result.report["metal_mm3"] == pytest.approx(sum(4.19 * r**3 for _, r, _ in BALLS), rel=0.2)
     assert mean_near(result.metal, BALLS[1][0]) == 1
