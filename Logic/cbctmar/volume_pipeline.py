@@ -111,17 +111,17 @@ def _correct_slices(
         coarse = coarser(attenuation, factors)
         # In a coarser voxel, clipped metal is diluted by its neighbours.
         bright = coarse >= level if step == 1 else coarser(attenuation >= level, factors) >= 0.25
-        affected, metal = judge_bright(coarse, bright) if judge else (bright, bright)
+        metal = judge_bright(coarse, bright) if judge else bright
         progress("Finding metal", 1.0)
     if not metal.any():
         return
     with timed(report, "inpaint"):
         before = np.where(bright, np.float32(CLIPPED), np.clip(coarse, 0, CLIPPED))
-        first, hidden = repaired(before, affected, (step * spacing[2], step * spacing[1]), options, progress)
+        first, hidden = repaired(before, metal, (step * spacing[2], step * spacing[1]), options, progress)
         network = load_network(options.inpainter_weights or "volume-only", role="volume cleaner")
         change = run_in_slabs(network, [first, first, before, hidden], renamed(progress, "Removing streaks"))
         change -= coarser(np.clip(attenuation, 0, level), factors)
-    away = ndimage.distance_transform_edt(~affected.any(axis=(1, 2))) * factors[0] * spacing[0]
+    away = ndimage.distance_transform_edt(~metal.any(axis=(1, 2))) * factors[0] * spacing[0]
     fade = np.clip(2 - 2 * away / REACH_MM, 0, 1).astype(np.float32)
     cells = [
         np.minimum(np.arange(n) // f, m - 1)
@@ -134,16 +134,14 @@ def _correct_slices(
         if not fade[cell]:
             return
         is_bright = old >= level
-        in_metal, in_affected = (each[cell][cells[1]][:, cells[2]] for each in (metal, affected))
-        marks[z] = is_bright & in_metal
-        kept = padding[z] | (is_bright & (in_metal | ~in_affected))
+        marks[z] = is_bright & metal[cell][cells[1]][:, cells[2]]
         plane = (slice(z, z + 1), *(slice(0, side) for side in old.shape))
         target = np.clip(old, 0, level) + finer(change, factors, plane)[0]
         new = grey.in_grey(
             old + fade[cell] * (np.clip(target, np.minimum(old, 0).clip(min=-0.03), level) - old)
         )
         new = np.clip(np.rint(new), limits.min, limits.max) if limits else new
-        np.copyto(volume[z], new, where=~kept, casting="unsafe")
+        np.copyto(volume[z], new, where=~(padding[z] | is_bright), casting="unsafe")
 
     with timed(report, "reinsert"):
         run_threaded(apply, range(len(volume)))

@@ -11,10 +11,13 @@ from ..progress import Progress, renamed, run_threaded, silent, tracked
 from ..resampling import coarser, finer
 from ..scan import Scan
 from .interpolation import interpolated_view
+from .nmar import Nmar
 from .prior import prior_voxel
 from .prior_search import PriorSearch
 from .view_filler import ViewFiller, shipped_first_guess
 
+_NMAR_SHARE = 0.3
+"""The networks tend to overshoot a bone's contrast and NMAR to fall short, so a blend beats both."""
 _STEP = "Inpainting"
 
 
@@ -25,7 +28,7 @@ class LearnedPrior:
     """
 
     def __init__(self, options: MethodOptions) -> None:
-        self._backend = options.backend
+        self._backend, self._nmar = options.backend, Nmar(options)
         self._cleaner = load_network(options.inpainter_weights or "prior", role="volume cleaner")
         self._refiner = load_network("prior-views", role="view refiner")
         self._guesser = ViewFiller(shipped_first_guess(), None)
@@ -42,9 +45,12 @@ class LearnedPrior:
         binned, binned_trace = _binned(scan, trace, factor)
         projector = make_projector(self._backend)
         search = PriorSearch(binned, binned_trace, projector, self._guesser, renamed(progress, _STEP, 0, 0.2))
-        search.improve(self._cleaner, renamed(progress, _STEP, 0.2, 0.8))
-        estimate = self._refined(search, renamed(progress, _STEP, 0.8, 1))
-        del search, binned
+        search.improve(self._cleaner, renamed(progress, _STEP, 0.2, 0.7))
+        estimate = self._refined(search, renamed(progress, _STEP, 0.7, 0.8))
+        del search
+        classical = self._nmar.inpaint(binned, binned_trace, renamed(progress, _STEP, 0.8, 1))
+        estimate[binned_trace] += _NMAR_SHARE * (classical[binned_trace] - estimate[binned_trace])
+        del classical, binned
         return estimate if factor == 1 else _at_full_size(estimate, factor, scan.projections, trace)
 
     def _refined(self, search: PriorSearch, progress: Progress) -> np.ndarray:

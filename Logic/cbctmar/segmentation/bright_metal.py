@@ -14,6 +14,7 @@ _SURELY_METAL = 8.0  # times water: 7000 HU
 _LOWEST_CEILING = 2.6
 _PLATEAU_VOXELS = 20
 _CONTEXT = 16
+_LEAST_LOGIT = -2.0  # a share of 0.12, since much of a clipped region is halo
 
 
 def bright_level(volume: np.ndarray, in_water_units: Callable[[float], np.ndarray]) -> float:
@@ -25,13 +26,13 @@ def bright_level(volume: np.ndarray, in_water_units: Callable[[float], np.ndarra
     return CLIPPED
 
 
-def judge_bright(attenuation: np.ndarray, bright: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The bright regions that hold metal, and those of their voxels that may be the metal itself.
+def judge_bright(attenuation: np.ndarray, bright: np.ndarray) -> np.ndarray:
+    """The bright regions that hold metal, whole: in a clipped volume its halo cannot safely be cut away.
 
-    Enamel, dense cortex and contrast agent can be as bright as clipped metal, and so can its halo. A
-    network tells them apart, by their shape and by the streaks around them.
+    Enamel, dense cortex and contrast agent can be as bright as clipped metal. A network tells them
+    apart, by their shape and by the streaks around them.
     """
-    affected, metal = np.zeros((2, *bright.shape), bool)
+    metal = np.zeros_like(bright)
     if box := bounding_box(bright, _CONTEXT):
         part = attenuation[box]
         clipped = np.where(bright[box], np.float32(CLIPPED), np.clip(part, 0, CLIPPED))
@@ -39,8 +40,7 @@ def judge_bright(attenuation: np.ndarray, bright: np.ndarray) -> tuple[np.ndarra
         logits = run_in_slabs(load_network("metal-shape", role="metal shaper"), [clipped, nothing, nothing])
         labels, count = ndimage.label(bright[box], np.ones((3, 3, 3)))
         regions, scores = labels[bright[box]], logits[bright[box]]
-        sure = (scores > 0) | (part[bright[box]] > _SURELY_METAL)
+        sure = (scores > _LEAST_LOGIT) | (part[bright[box]] > _SURELY_METAL)
         votes, sizes = (np.bincount(regions, weights, count + 1) for weights in (sure, None))
-        affected[box] = (votes > np.maximum(0.03 * sizes, 2))[labels]
-        metal[box] = affected[box] & ((logits > -3) | (part > _SURELY_METAL))
-    return affected, metal
+        metal[box] = (votes > np.maximum(0.03 * sizes, 2))[labels]
+    return metal
