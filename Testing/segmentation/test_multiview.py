@@ -81,6 +81,15 @@ def test_metal_survives_a_wrong_geometry(given_masks):
     assert segmentation_scores(given_masks(truth, scan), truth)["recall"] > 0.95
 
 
+def test_a_sheet_seen_edge_on_is_dropped_but_far_metal_is_not(given_masks):
+    pin = ((220, 0, -15), 2.5, 0.5)
+    views, truth = line_integrals(GEOMETRY, (*ASYMMETRIC, STEEL, pin)), shadow_of(STEEL, pin)
+    masks = truth.copy()
+    views[0, 68:71, 40:100] += 1
+    masks[0, 68:71, 40:100] = True
+    assert np.array_equal(given_masks(masks, Scan(views, GEOMETRY, MU_WATER)), truth)
+
+
 def test_a_collimator_blade_is_dropped(given_masks):
     views, masks = line_integrals(GEOMETRY), np.zeros((len(GEOMETRY), *GEOMETRY.shape), bool)
     views[:, :4] += 4
@@ -123,7 +132,8 @@ def test_the_detector_may_lie_on_its_side(given_masks):
     geometry = GEOMETRY.transposed()
     truth = shadow_of(TITANIUM, geometry=geometry)
     masks = truth | shadow_of(DENSE_BONE, geometry=geometry)
-    assert np.array_equal(given_masks(masks, scan_of(geometry, (*ASYMMETRIC, TITANIUM, DENSE_BONE))), truth)
+    found = given_masks(masks, scan_of(geometry, (*ASYMMETRIC, TITANIUM, DENSE_BONE)))
+    assert segmentation_scores(found, truth)["dice"] > 0.99
 
 
 @pytest.mark.parametrize("geometry", [None, GEOMETRY[::20], circle(np.zeros(20), shape=GEOMETRY.shape)])

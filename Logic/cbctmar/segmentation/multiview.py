@@ -32,6 +32,8 @@ DENSE_SHARE = 0.25
 """A plate looks dense only edge on, so this share of the views will do."""
 DENSE = 4.2
 """Times water's attenuation. In a coarse volume, what the network marks is metal above this."""
+STRIKING = 1.5
+"""A sure shadow this many times denser than anatomy may be metal even with no place in the volume."""
 LASTING_DEG = 10.0
 """A table or a cast seen edge on can look like metal, but not for this long."""
 SURE_LOGIT = 4.0
@@ -53,7 +55,8 @@ class MultiView:
         if scan.geometry is None or not _surrounds(scan.geometry):
             logger.info("There are not enough views from known directions to check the network's masks.")
             return self._unet.segment(scan, progress)
-        trace, sure = np.empty(scan.projections.shape, bool), []
+        trace = np.empty(scan.projections.shape, bool)
+        sure: list[np.ndarray] = []
         for views, logits in self._unet.logits(scan, progress):
             np.greater(logits, 0, out=trace[views])
             sure.extend(np.packbits(logits > SURE_LOGIT, axis=-1))
@@ -89,7 +92,9 @@ class _Check:
         cell = 2 * self.coverage.radius / CELLS_ACROSS
         self.grid = default_grid(geometry, cell, enlarge=max(options.enlarge, 2.0))
         self.cells = Cells(geometry, cell)
-        self.marked, self.dense = np.zeros((2, len(geometry), *self.cells.geometry.shape), bool)
+        self.marked, self.dense, self.striking = np.zeros(
+            (3, len(geometry), *self.cells.geometry.shape), bool
+        )
         self.excess: list[np.ndarray] = [np.zeros(1)] * len(geometry)
         """For each view's sure shadows, their density over the most that anatomy of their width reaches."""
 
@@ -110,6 +115,8 @@ class _Check:
                 self.excess[view] = excess * (shadows.totals(self.sure(view)) > 0.25 * shadows.areas)
                 self.marked[view] = self.cells.touched(trace[view])
                 self.dense[view] = self.cells.touched(shadows.mask(excess >= 1, trace[view].shape))
+                if (striking := self.excess[view] >= STRIKING).any():
+                    self.striking[view] = self.cells.touched(shadows.mask(striking, trace[view].shape))
 
         run_threaded(weigh_view, range(len(trace)), STEP, progress)
 
@@ -132,7 +139,7 @@ class _Check:
         Even then it must belong to a shadow that partly falls on `metal`, or is too dense for anatomy.
         """
         expected = project_mask(metal, self.grid, self.cells.geometry, self.projector)
-        least = self._least_excess(bool(metal.any()))
+        least = self._least_excess(expected)
 
         def prune_view(view: int) -> None:
             shadows = Shadows.of(trace[view])
@@ -146,13 +153,14 @@ class _Check:
 
         run_threaded(prune_view, range(len(trace)), STEP, progress)
 
-    def _least_excess(self, located: bool) -> np.ndarray:
-        """For each view, how dense a shadow must be to stand with no place in the volume."""
-        highest = np.array([excess.max() for excess in self.excess])
-        least = np.full(len(highest), 3 if located else np.inf)
-        if not located and np.mean(highest >= 1.5) > 0.7:  # Wild motion, or a wrong geometry.
-            least[:] = 1
-        for run in self._runs(highest >= 1.5):
+    def _least_excess(self, expected: np.ndarray) -> np.ndarray:
+        """For each view, how dense a shadow must be to stand outside the `expected` cells."""
+        located = expected.any()
+        strays = (self.striking & ~expected).any(axis=(1, 2))
+        if not located and strays.mean() > 0.7:  # Wild motion, or a wrong geometry.
+            return np.ones(len(strays))
+        least = np.full(len(strays), np.inf)
+        for run in self._runs(strays):
             if located or self._crosses(run):
                 least[run] = 1
         return least
@@ -166,7 +174,7 @@ class _Check:
 
     def _crosses(self, run: np.ndarray) -> bool:
         """Whether the dense shadows sweep over the detector, as those of something far outside do."""
-        centres = np.array([np.argwhere(self.dense[view]).mean(axis=0) for view in run])
+        centres = np.array([np.argwhere(self.striking[view]).mean(axis=0) for view in run])
         travel = np.median(np.diff(centres, axis=0), axis=0) * len(run)
         return bool((np.abs(travel) > 0.5 * np.array(self.cells.geometry.shape)).any())
 

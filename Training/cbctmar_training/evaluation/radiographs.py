@@ -52,7 +52,7 @@ def evaluate_radiographs(
 def bone_of(radiograph: Radiograph) -> np.ndarray:
     """A stand-in for a bone mask: the brightest of three grey classes, away from the borders and markers."""
     inner = np.zeros(radiograph.image.shape, bool)
-    rows, columns = inner.shape
+    rows, columns = radiograph.image.shape
     inner[rows // 10 : rows - rows // 10, columns // 10 : columns - columns // 10] = True
     inner &= ~radiograph.foreign
     return inner & (radiograph.image > threshold_multiotsu(radiograph.image[inner], 3)[1])

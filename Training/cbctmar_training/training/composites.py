@@ -54,7 +54,7 @@ class Composer:
 
     def simulated(self, rng: np.random.Generator, size: int) -> Crop:
         """Part of a simulated view, with its own metal."""
-        corrupted, path, tissue = self.views[rng.integers(len(self.views))]
+        corrupted, path, tissue = self.views[rng.choice(len(self.views))]
         binning = 2 if rng.random() < 0.12 else 1
         metal = np.argwhere(path.image[::3, ::3] > TRACE_MM) * 3
         places = metal if len(metal) and rng.random() < 0.7 else tissue.anchors[:, :2]
@@ -63,13 +63,13 @@ class Composer:
         top, left = np.clip(corner, 0, np.maximum(np.subtract(corrupted.shape, side), 0)).astype(int)
         pair = np.stack([image[top : top + side, left : left + side] for image in (corrupted, path.image)])
         pair = np.pad(pair, [(0, 0), *((0, side - n) for n in pair.shape[1:])], "symmetric")
-        pair = np.rot90(pair[:, :: rng.choice([-1, 1])], rng.integers(4), (1, 2))
+        pair = np.rot90(pair[:, :: rng.choice([-1, 1])], int(rng.integers(4)), (1, 2))
         view, path_mm = pair
         if binning > 1:
             view, path_mm = -np.log(bin_views(np.exp(-view), 2, 2)), bin_views(path_mm, 2, 2)
         view = view * log_uniform(rng, 0.85, 1.2)
         if rng.random() < 0.4:
-            other = self.views[rng.integers(len(self.views))].tissue.crop(rng, size, 1.0)[0]
+            other = self.views[rng.choice(len(self.views))].tissue.crop(rng, size, 1.0)[0]
             view += rng.uniform(0, 0.3) * (other - other.min())
         if rng.random() < 0.2:
             view += log_uniform(rng, 0.005, 0.06) * rng.standard_normal(view.shape, np.float32)
@@ -77,7 +77,7 @@ class Composer:
 
     def simulated_tissue(self, rng: np.random.Generator, size: int) -> Crop:
         """Simulated anatomy with other metal, on another detector."""
-        tissue = self.views[rng.integers(len(self.views))].tissue
+        tissue = self.views[rng.choice(len(self.views))].tissue
         image, foreign, pose = tissue.crop(rng, size, log_uniform(rng, 0.4, 1.5))
         return self._measured(rng, image * log_uniform(rng, 0.7, 1.35), pose, ~foreign)
 
@@ -136,7 +136,7 @@ class Composer:
             turn = rng.normal(0, 0.06) + np.pi * rng.integers(2) if rng.random() < 0.5 else rng.uniform(0, 7)
             at = pose.moved(rng.normal(0, spread), rng.normal(0, spread), turn)
             if self.implants and rng.random() < 0.35:
-                path += self.implants[rng.integers(len(self.implants))].laid_at(rng, at)
+                path += self.implants[rng.choice(len(self.implants))].laid_at(rng, at)
             else:
                 path += silhouettes.random_metal(rng, at)
         # A real pixel averages over its area, where an analytic simulator takes one ray.
