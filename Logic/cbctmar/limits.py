@@ -1,6 +1,8 @@
-"""The largest jobs that are accepted, checked before anything is allocated."""
+"""The largest jobs that are accepted, and the memory that there is for them."""
 
+import ctypes
 import math
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -66,3 +68,9 @@ def check_memory(needed_bytes: float, advice: str) -> None:
             f"This job needs {needed_bytes / 1e9:,.1f} GB of memory but {available / 1e9:,.1f} GB is free: "
             f"{advice.rstrip('.')}."
         )
+
+
+def release_freed_memory() -> None:
+    """Hand back what glibc keeps after the networks have run, before the large volumes are made."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)

@@ -11,7 +11,7 @@ import SimpleITK as sitk
 from .errors import InputError
 from .grid import Grid
 from .images import blank_image, voxels_of
-from .limits import available_memory, check_memory, check_volume_size
+from .limits import available_memory, check_memory, check_volume_size, release_freed_memory
 from .methods import (
     WINDOWS,
     Inpainter,
@@ -145,15 +145,20 @@ def correct(
             slices_reached(holes, geometry, grid),
         )
         del holes
+        release_freed_memory()
+        job.slab_bytes //= 2  # two volumes will be held at once
     with timed(report, "reconstruct"):
         volume = job.image(filled, renamed(progress, "Reconstructing", 0, 0.5), changed)
         del filled
         uncorrected = job.image(scan.projections, renamed(progress, "Reconstructing", 0.5, 1))
     with timed(report, "reinsert"):
-        metal = job.blank(sitk.sitkUInt8)
-        after, before, mask = voxels_of(volume), voxels_of(uncorrected), voxels_of(metal).view(bool)
+        after, before = voxels_of(volume), voxels_of(uncorrected)
         after[: changed.start], after[changed.stop :] = before[: changed.start], before[changed.stop :]
-        outline_metal(shaper, before, after, trace, geometry, grid, job.projector, out=mask)
+        box, outline = outline_metal(shaper, before, after, trace, geometry, grid, job.projector)
+        release_freed_memory()
+        metal = job.blank(sitk.sitkUInt8)
+        mask = voxels_of(metal).view(bool)
+        mask[box] = outline
         reinsertion.put_back(after, before, mask)
         if frequency_split:
             reinsertion.split_frequencies(after, before, mask, grid)
@@ -169,6 +174,7 @@ class _Reconstruction:
         self, scan: Scan, grid: Grid, window: str, projector: Projector, report: dict[str, Any]
     ) -> None:
         self.grid, self.window, self.projector = grid, window, projector
+        self.slab_bytes = SLAB_BYTES
         coverage = Coverage.of(scan.require_geometry())
         self.water, origin = estimate_water(scan, projector)
         self.scan = replace(scan, mu_water=self.water)
@@ -201,7 +207,16 @@ class _Reconstruction:
         """The reconstruction in HU, of which only `slices` are made."""
         image, geometry = self.blank(sitk.sitkFloat32), self.scan.require_geometry()
         out, grid = voxels_of(image)[slices], self.grid.cropped((slices, slice(None), slice(None)))
-        fdk(projections, geometry, grid, self.projector, window=self.window, out=out, progress=progress)
+        fdk(
+            projections,
+            geometry,
+            grid,
+            self.projector,
+            window=self.window,
+            out=out,
+            slab_bytes=self.slab_bytes,
+            progress=progress,
+        )
         to_hu(out, self.water)
         return image
 

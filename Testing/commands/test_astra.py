@@ -5,6 +5,9 @@ import sys
 
 import numpy as np
 import pytest
+from scipy.ndimage import map_coordinates
+from scipy.spatial.transform import Rotation
+
 from analytic import circle
 from cbctmar.errors import InputError
 from cbctmar.grid import Grid
@@ -12,8 +15,6 @@ from cbctmar.reconstruction import astra as backend
 from cbctmar.reconstruction import backends
 from cbctmar.reconstruction.cpu import CpuProjector
 from cbctmar_cli.main import main
-from scipy.ndimage import map_coordinates
-from scipy.spatial.transform import Rotation
 
 GRID = Grid.of(size=(22, 18, 13), voxel=(3.0, 3.5, 4.0), center=(4.0, -3.0, 2.0))
 GEOMETRY = circle(np.arange(0, 360, 33), shape=(30, 44), pixel=(3.0, 3.6)).shifted(columns=1.3, rows=-2)

@@ -25,6 +25,7 @@ def fdk(
     window: str = WINDOWS[0],
     masked: bool = True,
     out: np.ndarray | None = None,
+    slab_bytes: int = SLAB_BYTES,
     progress: Progress = silent,
 ) -> np.ndarray:
     """Attenuation per mm on `grid`, as [z, y, x].
@@ -36,7 +37,7 @@ def fdk(
     radius = coverage.radius if masked else 0.6 * coverage.sod
     volume = np.empty(grid.shape, np.float32) if out is None else out
     slices, bins = grid.size[2], _bins(geometry, coverage, grid)
-    slabs = min(-(-projections.nbytes // (bins[0] * bins[1] * SLAB_BYTES)), slices)
+    slabs = min(-(-projections.nbytes // (bins[0] * bins[1] * slab_bytes)), slices)
     for slab in range(slabs):
         part = slice(slices * slab // slabs, slices * (slab + 1) // slabs)
         box = grid.cropped((part, slice(None), slice(None)))

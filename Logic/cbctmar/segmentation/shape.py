@@ -50,12 +50,11 @@ def outline_metal(
     geometry: Geometry,
     grid: Grid,
     projector: Projector,
-    out: np.ndarray,
-) -> None:
-    """Mark the metal in `out`, given the volumes in HU before and after its trace was filled."""
+) -> tuple[tuple[slice, ...], np.ndarray]:
+    """A box of the grid and the metal in it, given the volumes in HU before and after its trace was filled."""
     box = metal_box(trace, geometry, grid, projector)
     if box is None:
-        return
+        return (slice(0, 0),) * 3, np.zeros((0, 0, 0), bool)
     part = grid.cropped(box)
     factors = np.clip(np.ceil(_FINEST_MM / np.array(grid.spacing) - 1e-6), 1, part.size).astype(int)
     size, voxel = part.size // factors, factors * grid.spacing
@@ -65,9 +64,11 @@ def outline_metal(
     hidden = shadow(trace, geometry, coarse, projector)
     logits = run_in_slabs(network, [before, after, hidden])
     share = np.where((hidden > 0.3) & (before != after), 0.5 + 0.5 * np.tanh(logits / 2), np.float32(0))
+    metal = np.empty(part.shape, bool)
 
     def mark(z: int) -> None:
         plane = (slice(z, z + 1), *(slice(0, side) for side in part.shape[1:]))
-        out[box][z] = finer(share, steps, plane)[0] > METAL_SHARE
+        metal[z] = finer(share, steps, plane)[0] > METAL_SHARE
 
     run_threaded(mark, range(part.shape[0]))
+    return box, metal

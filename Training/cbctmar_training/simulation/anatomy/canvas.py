@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+
 from cbctmar.grid import Grid
 from cbctmar.jit import kernel
 

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
+from scipy import ndimage
+from scipy.interpolate import CubicSpline
+from scipy.spatial.transform import Rotation
+
 from cbctmar.errors import InputError
 from cbctmar.grid import Grid
 from cbctmar.io.volumes import read_volume
 from cbctmar.jit import kernel
-from scipy import ndimage
-from scipy.interpolate import CubicSpline
-from scipy.spatial.transform import Rotation
 
 from .canvas import coarser, regrid, resample
 

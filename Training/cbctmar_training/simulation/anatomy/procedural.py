@@ -1,9 +1,10 @@
 """Limbs and jaws made of solids, for when there is no CT."""
 
 import numpy as np
-from cbctmar.grid import Grid
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
+
+from cbctmar.grid import Grid
 
 from ..solids import Solid, box, ellipsoid, frame_along, rod, tube, union
 from .canvas import smooth_noise, stencil

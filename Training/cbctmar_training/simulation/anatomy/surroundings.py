@@ -1,8 +1,9 @@
 """What lies around a limb in the scanner: a cast and a table."""
 
 import numpy as np
-from cbctmar.grid import Grid
 from scipy import ndimage
+
+from cbctmar.grid import Grid
 
 from .canvas import Stencil, coarser, regrid, smooth_noise
 

@@ -1,9 +1,10 @@
 """The trabecular pattern that thick-slice CT and smooth solids lack."""
 
 import numpy as np
+from scipy import ndimage
+
 from cbctmar.grid import Grid
 from cbctmar.jit import kernel
-from scipy import ndimage
 
 
 def add_trabeculae(rng: np.random.Generator, hu: np.ndarray, grid: Grid) -> None:
