@@ -9,5 +9,5 @@ def bounding_box(mask: np.ndarray, margin: int = 0) -> tuple[slice, ...] | None:
     if not len(first):
         return None
     span = slice(max(int(first[0]) - margin, 0), min(int(first[-1]) + 1 + margin, len(mask)))
-    rest = () if mask.ndim == 1 else bounding_box(mask[span].any(axis=0), margin)
+    rest = () if mask.ndim == 1 else bounding_box(mask[span].max(axis=0), margin)
     return (span, *(rest or ()))

@@ -40,7 +40,8 @@ def interpolated_view(view: np.ndarray, holes: np.ndarray) -> np.ndarray:
 def _harmonic(values: np.ndarray, holes: np.ndarray, sweeps: int = _SWEEPS) -> np.ndarray:
     """Solve Laplace's equation in the holes, in place, starting from the answer at half the size."""
     if holes.any() and not holes.all():
-        _relax(values, holes, _harmonic(*_halved(values, holes), min(2 * sweeps, _MOST_SWEEPS)), sweeps)
+        means, empty = _halved(values, holes)
+        _relax(values, holes, _harmonic(means, empty, min(2 * sweeps, _MOST_SWEEPS)), sweeps)
     return values
 
 

@@ -51,7 +51,7 @@ def projected_around(
     """A few views at a time: the box [view, row, column] around the trace, and the prior projected there."""
     for first in range(0, len(trace), _VIEWS_AT_ONCE):
         views = slice(first, first + _VIEWS_AT_ONCE)
-        if box := bounding_box(trace[views].any(axis=0), margin):
+        if box := bounding_box(trace[views].max(axis=0), margin):
             rows, columns = ((span.start, span.stop) for span in box)
             yield (
                 (views, *box),

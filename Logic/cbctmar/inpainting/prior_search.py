@@ -76,7 +76,7 @@ class PriorSearch:
     def neighbourhood(self, box: tuple[slice, ...], views: np.ndarray) -> np.ndarray:
         """What a `ViewRefiner` takes."""
         stacks = self.filled, self.model, self.measured, self.trace, self.guess
-        return np.stack([stack[views, *box] for stack in stacks], axis=1, dtype=np.float32)
+        return np.stack([stack[:, box[0], box[1]][views] for stack in stacks], axis=1, dtype=np.float32)
 
 
 def _widened(span: slice, limit: int) -> slice:

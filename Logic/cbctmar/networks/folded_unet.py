@@ -67,4 +67,4 @@ class FoldedUnet(nn.Module):
         x = self.decode[-1](levels.pop())
         for level in reversed(range(len(levels))):
             x = self.decode[level](levels[level] + unfold(self.up[level](x)))
-        return unfold(self.head(x))[(slice(None), 0, *map(slice, sides))].float()
+        return unfold(self.head(x))[:, 0][(slice(None), *map(slice, sides))].float()

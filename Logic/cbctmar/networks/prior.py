@@ -55,8 +55,7 @@ class ViewRefiner(nn.Module):
         # Only differences across the trace matter, so each image enters as its departure from a local mean.
         detail = torch.stack([fill[:, 1], measured[:, 1], fill[:, 0] + fill[:, 2] - fill[:, 1]], dim=1)
         padded = functional.pad(detail, [2] * 4, mode="replicate")
-        rows = sum(padded[..., i : i + detail.shape[-2], :] for i in range(5))
-        mean = sum(rows[..., i : i + detail.shape[-1]] for i in range(5)) / 25  # type: ignore[index]
+        mean = padded.unfold(-2, 5, 1).mean(-1).unfold(-1, 5, 1).mean(-1)
         channels = [*misfit.unbind(1), *metal.unbind(1), *_softened(detail - mean, 15).unbind(1)]
         channels += [trace[:, 1], trace[:, 0] + trace[:, 2] - 2 * trace[:, 1], fill[:, 1] / 2 - 1]
         doubt = guess - fill

@@ -52,7 +52,7 @@ def _soft_tissue_peak(scan: Scan, projector: Projector) -> float | None:
     )
     values = fdk(samples[:, : sparse.shape[0], : sparse.shape[1]], sparse, grid, projector, window="hann")
     logs = np.log(values[values > _PLAUSIBLE[0]])
-    counts, edges = np.histogram(logs, np.arange(*np.log(_PLAUSIBLE), 0.005))
+    counts, edges = np.histogram(logs, np.arange(np.log(_PLAUSIBLE[0]), np.log(_PLAUSIBLE[1]), 0.005))
     smooth = np.convolve(counts, np.hanning(13), "same")
     peaks = 1 + np.flatnonzero((smooth[1:-1] > smooth[:-2]) & (smooth[1:-1] >= smooth[2:]))
     peaks = peaks[peaks > 12]  # the lowest bins hold the tail of the air's noise

@@ -209,8 +209,8 @@ def warp(view: np.ndarray, homography: np.ndarray, out: np.ndarray, cubic: bool)
                 cell = np.int32(at)
                 t = at - f32(cell)
                 bend = t * (f32(1) - t) * f32(0.5 if cubic else 0.0)  # Catmull-Rom's departure from linear
-                index[axis, 0, i], index[axis, 1, i] = max(cell - 1, 0), cell
-                index[axis, 2, i], index[axis, 3, i] = min(cell + 1, last), min(cell + 2, last)
+                index[axis, 0, i], index[axis, 1, i] = max(int(cell) - 1, 0), cell
+                index[axis, 2, i], index[axis, 3, i] = min(int(cell) + 1, last), min(int(cell) + 2, last)
                 weight[axis, 0, i], weight[axis, 3, i] = -bend * (f32(1) - t), -bend * t
                 weight[axis, 1, i] = f32(1) - t + bend * (f32(2) - f32(3) * t)
                 weight[axis, 2, i] = t + bend * (f32(3) * t - f32(1))

@@ -31,7 +31,7 @@ def hidden_share(trace: np.ndarray, geometry: Geometry, grid: Grid, projector: P
 
 def heights_reached(trace: np.ndarray, geometry: Geometry, radius: float) -> tuple[float, float]:
     """The lowest and highest z, within `radius` of the axis, of the detector rows that a trace touches."""
-    anywhere, geometry = squared_up(trace.any(axis=0), geometry)
+    anywhere, geometry = squared_up(trace.max(axis=0), geometry)
     rows = (bounding_box(anywhere) or (slice(0, 0),))[0]
     height, width = geometry.shape
     rays = np.array(

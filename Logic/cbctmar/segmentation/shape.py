@@ -51,7 +51,7 @@ def outline_metal(
     grid: Grid,
     projector: Projector,
 ) -> tuple[tuple[slice, ...], np.ndarray]:
-    """A box of the grid and the metal in it, given the volumes in HU before and after its trace was filled."""
+    """A box of the grid and the metal in it, from the volumes in HU before and after inpainting."""
     box = metal_box(trace, geometry, grid, projector)
     if box is None:
         return (slice(0, 0),) * 3, np.zeros((0, 0, 0), bool)

@@ -23,7 +23,7 @@ class Patches:
         corner = rng.choice(self._centres) - rng.uniform(0.25, 0.75, 3) * shape
         corner = np.maximum(np.minimum(corner, self.stack.shape[1:] - shape), 0).astype(int)
         box = [slice(start, start + side) for start, side in zip(corner, shape, strict=True)]
-        block = torch.from_numpy(np.stack([self.stack[index, *box] for index in volumes])).float()
+        block = torch.from_numpy(np.stack([self.stack[index][tuple(box)] for index in volumes])).float()
         missing = (shape - block.shape[1:])[::-1].tolist()
         block = functional.pad(block, [amount for side in missing for amount in (0, side)], mode="replicate")
         block = block.unflatten(1, (-1, thickness)).mean(2) if thickness > 1 else block

@@ -147,7 +147,7 @@ def _add_lesions(patch: Tensor, rng: np.random.Generator) -> None:
     outside = torch.tensor(np.inf)
     for centre in centres[1:] + rng.normal(0, 3, (3, 3)):
         squared = sum((x - at) ** 2 for x, at in zip(axes, centre, strict=True))
-        outside = torch.minimum(outside, squared**0.5 - rng.uniform(2, 6))
+        outside = outside.minimum(torch.as_tensor(squared).sqrt() - rng.uniform(2, 6))
     normal = rng.normal(size=3)
     across = sum(
         (x - at) * n for x, at, n in zip(axes, centres[0], normal / np.linalg.norm(normal), strict=True)
