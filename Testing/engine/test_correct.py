@@ -150,3 +150,8 @@ def test_the_volume_is_the_reconstruction_of_the_filled_views(roll):
     filled = replace(scan, projections=cbctmar.inpaint(scan, trace, inpainter="interpolation"))
     tissue = array(result.metal) == 0
     assert np.abs(array(result.volume) - array(cbctmar.reconstruct(filled)))[tissue].max() < 1
+
+
+def test_metal_smaller_than_the_voxels_does_not_vanish(scan, metal):
+    result = cbctmar.correct(scan, trace=metal > 0, inpainter="interpolation", voxel=6)
+    assert all(mean_near(result.metal, centre, 6) > 0 for centre, _, _ in BALLS)

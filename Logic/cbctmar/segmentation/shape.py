@@ -5,6 +5,7 @@ nearly as bright between a plate and its screws as inside them. A network draws 
 """
 
 import numpy as np
+from scipy import ndimage
 from torch import nn
 
 from ..boxes import bounding_box
@@ -18,7 +19,7 @@ from ..resampling import coarser, finer
 
 METAL_SHARE = 0.4
 """A voxel is metal from this share up, a little under half so that thin wires stay whole."""
-_FINEST_MM = 0.3
+_FINEST_MM, _COARSEST_MM = 0.3, 1.2
 _VIEWS = 100
 _CONTEXT_MM = 4.0
 
@@ -64,6 +65,9 @@ def outline_metal(
     hidden = shadow(trace, geometry, coarse, projector)
     logits = run_in_slabs(network, [before, after, hidden])
     share = np.where((hidden > 0.3) & (before != after), 0.5 + 0.5 * np.tanh(logits / 2), np.float32(0))
+    if min(grid.spacing) > _COARSEST_MM:  # No voxel may be mostly metal, but a wire must not vanish.
+        loss = before - after
+        share[(hidden > 0.3) & (loss > np.maximum(ndimage.maximum_filter(loss, 5) / 2, 0.5))] = 1
     metal = np.empty(part.shape, bool)
 
     def mark(z: int) -> None:

@@ -152,7 +152,7 @@ def _add_lesions(patch: Tensor, rng: np.random.Generator) -> None:
     across = sum(
         (x - at) * n for x, at, n in zip(axes, centres[0], normal / np.linalg.norm(normal), strict=True)
     )
-    outside = torch.minimum(outside, abs(across) - rng.uniform(0.5, 1.6))
+    outside = torch.minimum(outside, torch.as_tensor(across).abs() - rng.uniform(0.5, 1.6))
     change = (1.03 - target).clamp(max=0) * (0.5 - outside / 1.5).clamp(0, 1)
     seen = 1 - hidden.clamp(0, 1)
     patch[:2] += change * seen
