@@ -66,8 +66,8 @@ def outline_metal(
     logits = run_in_slabs(network, [before, after, hidden])
     share = np.where((hidden > 0.3) & (before != after), 0.5 + 0.5 * np.tanh(logits / 2), np.float32(0))
     if min(grid.spacing) > _COARSEST_MM:  # No voxel may be mostly metal, but a wire must not vanish.
-        loss = before - after
-        share[(hidden > 0.3) & (loss > np.maximum(ndimage.maximum_filter(loss, 5) / 2, 0.5))] = 1
+        loss = np.where(hidden > 0.8 * hidden.max(), before - after, 0)
+        share[loss > np.maximum(ndimage.maximum_filter(loss, 5) / 2, 0.5)] = 1
     metal = np.empty(part.shape, bool)
 
     def mark(z: int) -> None:

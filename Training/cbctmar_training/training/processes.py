@@ -45,5 +45,7 @@ def joined() -> Iterator[Processes]:
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield Processes(distributed.get_rank(), distributed.get_world_size(), device)
+        # gloo's threads need the GIL to let go of the last tensors, and abort if Python has begun to exit.
+        distributed.barrier()
     finally:
         distributed.destroy_process_group()
