@@ -8,6 +8,7 @@ from ..methods import MethodOptions, make_projector
 from ..networks.runtime import inference
 from ..networks.weights import load_network
 from ..progress import Progress, renamed, run_threaded, silent, tracked
+from ..reconstruction.upright import binning_for
 from ..resampling import coarser, finer
 from ..scan import Scan
 from .interpolation import interpolated_view
@@ -37,11 +38,7 @@ class LearnedPrior:
         geometry = scan.require_geometry()
         if not trace.any():
             return scan.projections.copy()
-        factor = int(
-            np.clip(
-                prior_voxel(geometry) / geometry.pixel_at_axis + 0.25, 1, max(min(geometry.shape) // 8, 1)
-            )
-        )
+        factor = binning_for(prior_voxel(geometry), geometry)
         binned, binned_trace = _binned(scan, trace, factor)
         projector = make_projector(self._backend)
         search = PriorSearch(binned, binned_trace, projector, self._guesser, renamed(progress, _STEP, 0, 0.2))

@@ -7,7 +7,7 @@ from ..geometry import Geometry
 from ..grid import Grid
 from ..methods import Projector
 from .field_of_view import Coverage
-from .upright import bin_views, squared_up
+from .upright import bin_views, binning_for, squared_up
 
 
 class _BinnedViews:
@@ -20,9 +20,7 @@ class _BinnedViews:
 
 def hidden_share(trace: np.ndarray, geometry: Geometry, grid: Grid, projector: Projector) -> np.ndarray:
     """For each voxel, the share of the views that see it in which it lies behind the trace."""
-    factor = int(
-        np.clip(min(grid.spacing) / geometry.pixel_at_axis + 0.25, 1, max(min(geometry.shape) // 8, 1))
-    )
+    factor = binning_for(min(grid.spacing), geometry)
     geometry = geometry.binned(factor, factor)
     hidden = projector.back(_BinnedViews(trace, factor), geometry, grid)
     seen = projector.back(np.broadcast_to(np.float32(1), (len(geometry), *geometry.shape)), geometry, grid)

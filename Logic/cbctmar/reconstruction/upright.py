@@ -72,6 +72,11 @@ def resampled(view: np.ndarray, homography: np.ndarray, shape: tuple[int, int], 
     return out
 
 
+def binning_for(voxel: float, geometry: Geometry) -> int:
+    """How many pixels a side to join for voxels of so many mm, leaving at least eight on each side."""
+    return int(np.clip(voxel / geometry.pixel_at_axis + 0.25, 1, max(min(geometry.shape) // 8, 1)))
+
+
 def bin_views(views: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """The float32 means over blocks of the last two axes, matching `Geometry.binned`."""
     return coarser(views, (rows, columns))
