@@ -13,6 +13,7 @@ from .progress import Progress, silent
 if TYPE_CHECKING:
     import numpy as np
 
+    from .arrays import Array, Kind
     from .geometry import Geometry
     from .grid import Grid
     from .scan import Scan
@@ -58,23 +59,34 @@ class Segmenter(Protocol):
 
 class Inpainter(Protocol):
     def inpaint(self, scan: Scan, trace: np.ndarray, progress: Progress = silent) -> np.ndarray:
-        """A copy of the projections with exactly the pixels of `trace` filled in."""
+        """A copy of the projections with exactly the pixels of `trace` filled in.
+
+        If the class sets `takes_tensors`, the trace may be a tensor beside `scan.views`; so is the result then.
+        """
 
 
 class Views(Protocol):
-    """Projections as an array, or anything else that gives view `index` when asked, from any thread."""
+    """Projections as an array, or anything else that gives view `index` when asked, from any thread.
 
-    def __getitem__(self, index: int, /) -> np.ndarray: ...
+    A projector on a GPU asks for slices of views instead.
+    """
+
+    def __getitem__(self, index: Any, /) -> Any: ...
 
 
 class Projector(Protocol):
-    """Volumes are float32 [z, y, x] and projections float32 [view, row, column]."""
+    """Volumes are float32 [z, y, x] and projections float32 [view, row, column].
+
+    Each is an array, a tensor in main memory or a tensor on `device`, and results are of the same kind.
+    """
 
     name: str
+    device: str
+    """Where it is best to keep the data: "cpu" or "cuda"."""
 
     def forward(
-        self, volume: np.ndarray, grid: Grid, geometry: Geometry, progress: Progress = silent
-    ) -> np.ndarray:
+        self, volume: Kind, grid: Grid, geometry: Geometry, progress: Progress = silent
+    ) -> Kind:
         """Line integrals: the volume's unit times mm."""
 
     def back(
@@ -85,8 +97,8 @@ class Projector(Protocol):
         progress: Progress = silent,
         *,
         radius: float = float("inf"),
-        out: np.ndarray | None = None,
-    ) -> np.ndarray:
+        out: Array | None = None,
+    ) -> Any:
         """For each voxel, the sum over the views of the value behind it times (sdd / depth) squared.
 
         Voxels further than `radius` mm from the axis are 0.

@@ -1,32 +1,41 @@
 """Moving volumes and views between a grid and one a whole number of times coarser."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from .arrays import Kind, as_float32, like, take, takes_tensors
 
-def coarser(array: np.ndarray, factors: Sequence[int]) -> np.ndarray:
+
+@takes_tensors
+def coarser(array: Kind, factors: Sequence[int]) -> Kind:
     """The float32 means over blocks of the last axes. What is left over at the far ends is dropped."""
-    coarse = array
-    for axis, factor in enumerate(factors, array.ndim - len(factors)):
+    coarse: Any = array
+    for axis, factor in enumerate(map(int, factors), array.ndim - len(factors)):
         if factor > 1:
-            lines, count = np.moveaxis(coarse, axis, 0), coarse.shape[axis] // factor
-            total = lines[0 : count * factor : factor].astype(np.float32)
+            before, stop = (slice(None),) * axis, coarse.shape[axis] // factor * factor
+            total = as_float32(coarse[*before, 0:stop:factor], copy=True)
             for offset in range(1, factor):
-                total += lines[offset : count * factor : factor]
-            coarse = np.moveaxis(total, 0, axis)
-    return array.astype(np.float32, copy=False) if coarse is array else coarse / np.float32(np.prod(factors))
+                total += coarse[*before, offset:stop:factor]
+            coarse = total
+    if coarse is array:
+        return as_float32(array)
+    coarse /= int(math.prod(factors))
+    return coarse
 
 
-def finer(coarse: np.ndarray, factors: Sequence[int], box: Sequence[slice]) -> np.ndarray:
+@takes_tensors
+def finer(coarse: Kind, factors: Sequence[int], box: Sequence[slice]) -> Kind:
     """The part `box` of the array that `coarser` made this from, by linear interpolation."""
     for axis, (factor, span) in enumerate(zip(factors, box, strict=True)):
         last = coarse.shape[axis] - 1
         places = np.clip((np.arange(span.start, span.stop) + 0.5) / factor - 0.5, 0, last)
-        below = places.astype(int)
-        low = coarse.take(below, axis)
+        below = places.astype(np.int64)
+        low = take(coarse, below, axis)
         if factor > 1:
             weights = (places - below).astype(np.float32).reshape(-1, *[1] * (coarse.ndim - 1 - axis))
-            low += weights * (coarse.take(np.minimum(below + 1, last), axis) - low)
+            low += like(weights, low) * (take(coarse, np.minimum(below + 1, last), axis) - low)
         coarse = low
     return coarse

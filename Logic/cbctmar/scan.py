@@ -1,10 +1,13 @@
 """A scan, ready to reconstruct."""
 
-from dataclasses import dataclass, field
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from .arrays import Array, moved
 from .errors import InputError
 from .geometry import Geometry
 
@@ -24,6 +27,7 @@ class Scan:
     kv: float | None = None
     report: dict[str, Any] = field(default_factory=dict)
     source: str | None = field(default=None, repr=False)
+    _uploaded: Array | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "projections", np.ascontiguousarray(self.projections, dtype=np.float32))
@@ -38,6 +42,19 @@ class Scan:
             )
         if self.mu_water is not None and not 0 < self.mu_water < 10:
             raise InputError(f"Water's attenuation must be per mm (near 0.02), not {self.mu_water:g}.")
+
+    @property
+    def views(self) -> Array:
+        """The projections where work on them should be done: on the GPU if `on` has put them there."""
+        return self.projections if self._uploaded is None else self._uploaded
+
+    def on(self, device: str, **changes: Any) -> Scan:
+        """The scan, with any fields changed, and its `views` on a device. They are uploaded only once."""
+        scan = replace(self, **changes)
+        if device != "cpu":
+            views = scan.projections if "projections" in changes else self.views
+            object.__setattr__(scan, "_uploaded", moved(views, device))
+        return scan
 
     def require_geometry(self) -> Geometry:
         """The geometry, for steps that cannot do without it."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..arrays import takes_tensors
 from ..boxes import bounding_box
 from ..jit import kernel
 from ..methods import MethodOptions
@@ -19,6 +20,7 @@ class Interpolation:
         return interpolate(scan.projections, trace, progress)
 
 
+@takes_tensors
 def interpolate(views: np.ndarray, trace: np.ndarray, progress: Progress = silent) -> np.ndarray:
     """A float32 copy of views [view, row, column] with the trace filled. A view that is all trace is kept."""
     filled = np.empty(views.shape, np.float32)

@@ -67,6 +67,7 @@ def run_astra(data: np.ndarray, out: np.ndarray, grid: Grid, geometry: Geometry,
 
 class AstraProjector:
     name = "astra"
+    device = "cpu"
 
     def __init__(self) -> None:
         if reason := why_unavailable():

@@ -3,9 +3,11 @@
 import math
 import threading
 from itertools import product
+from typing import Any
 
 import numpy as np
 
+from ..arrays import takes_tensors
 from ..geometry import Geometry
 from ..grid import Grid
 from ..methods import Views
@@ -21,10 +23,10 @@ class CpuProjector:
     """Joseph's forward projection and voxel-driven back-projection, both with linear interpolation."""
 
     name = "cpu"
+    device = "cpu"
 
-    def forward(
-        self, volume: np.ndarray, grid: Grid, geometry: Geometry, progress: Progress = silent
-    ) -> np.ndarray:
+    @takes_tensors
+    def forward(self, volume: Any, grid: Grid, geometry: Geometry, progress: Progress = silent) -> Any:
         if volume.shape != grid.shape:
             raise ValueError(f"A volume of shape {volume.shape} does not fill a grid of shape {grid.shape}.")
         nz, ny, nx = grid.shape
@@ -58,6 +60,7 @@ class CpuProjector:
         run_threaded(project, range(0, len(geometry), _BLOCK_VIEWS), "Projecting", progress)
         return projections
 
+    @takes_tensors
     def back(
         self,
         projections: Views,
@@ -66,8 +69,8 @@ class CpuProjector:
         progress: Progress = silent,
         *,
         radius: float = math.inf,
-        out: np.ndarray | None = None,
-    ) -> np.ndarray:
+        out: Any = None,
+    ) -> Any:
         level = upright(squared_geometry(geometry))
         rows, columns = level.shape
         store = _column_store(len(geometry), columns, rows)

@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 
+from ..arrays import takes_tensors
 from ..geometry import Geometry
 from ..grid import Grid
 from ..methods import WINDOWS, Projector
@@ -16,6 +17,7 @@ SLAB_BYTES = 600_000_000
 """The volume is made in slabs along z, so that the filtered rows held at once take about this much."""
 
 
+@takes_tensors
 def fdk(
     projections: np.ndarray,
     geometry: Geometry,

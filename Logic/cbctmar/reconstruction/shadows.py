@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..arrays import takes_tensors
 from ..boxes import bounding_box
 from ..geometry import Geometry
 from ..grid import Grid
@@ -18,6 +19,7 @@ class _BinnedViews:
         return bin_views(self._views[index], self._factor, self._factor)
 
 
+@takes_tensors
 def hidden_share(trace: np.ndarray, geometry: Geometry, grid: Grid, projector: Projector) -> np.ndarray:
     """For each voxel, the share of the views that see it in which it lies behind the trace."""
     factor = binning_for(min(grid.spacing), geometry)
