@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 
 from cbctmar.progress import Progress
 from cbctmar_training.training.presets import PRESETS, recipe_of
-from cbctmar_training.training.settings import OPTIMIZERS, SCHEDULES, Settings
+from cbctmar_training.training.settings import ENDLESS, OPTIMIZERS, SCHEDULES, Settings
 
 from .options import path
 from .summary import say
@@ -21,9 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--validation", nargs="+", type=path, default=[], metavar="DATA", help="default: held-out subjects")
     add("--radiographs", nargs="+", type=path, default=[], metavar="DIR", help="metal-free radiographs")
     add("--start-from", metavar="WEIGHTS", help="fine-tune this file, or the shipped weights of this name")
+    add("--cache", type=path, metavar="DIR", help="for prepared scans, which runs may share (default: in -o)")
 
     add = parser.add_argument_group("settings (each preset has its own defaults)").add_argument
     add("--steps", type=int, metavar="N", help="the budget")
+    add("--minutes", type=float, metavar="M", help="a budget on the clock, alone or with --steps")
     add("--batch-size", type=int, metavar="N", help="examples a step, over all processes")
     add("--learning-rate", type=float, metavar="RATE")
     add("--schedule", choices=SCHEDULES)
@@ -36,6 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--adversarial", type=float, metavar="WEIGHT", help="the adversarial loss's weight; 0 for none")
     add("--float32", dest="bfloat16", action="store_const", const=False, help="never compute in bfloat16")
     add("--seed", type=int, metavar="N")
+    add("--pool", type=int, metavar="N", help="make N examples once and keep them on the device; 0 for none")
+    add("--workers", type=int, metavar="N", help="processes that prepare data (default: one a core)")
+    add("--eager", action="store_const", const=True, help="on a GPU, do not record steps as CUDA graphs")
 
 
 def run(arguments: argparse.Namespace, progress: Progress) -> None:
@@ -44,13 +49,19 @@ def run(arguments: argparse.Namespace, progress: Progress) -> None:
 
     recipe = recipe_of(arguments.preset)
     given = {field.name: getattr(arguments, field.name, None) for field in fields(Settings)}
-    settings = replace(recipe.settings, **{name: value for name, value in given.items() if value is not None})
+    given = {name: value for name, value in given.items() if value is not None}
+    if arguments.minutes is not None:
+        given.setdefault("steps", ENDLESS)
+    if arguments.pool == 0:
+        given["pool"] = None
+    settings = replace(recipe.settings, **given)
     sources = Sources(
         training=arguments.data,
         validation=arguments.validation,
         radiographs=arguments.radiographs,
         start_from=arguments.start_from,
-        cache=arguments.output / "cache",
+        cache=arguments.cache or arguments.output / "cache",
+        workers=settings.workers,
         progress=progress,
     )
     history = train(
@@ -64,5 +75,6 @@ def run(arguments: argparse.Namespace, progress: Progress) -> None:
     step, error = history.best
     say(
         arguments,
-        f"Kept step {step} of {history.step}, validation error {error:.4g}: {arguments.output / WEIGHTS}",
+        f"Kept step {step} of {history.step} after {history.seconds:.0f} s, validation error {error:.4g}: "
+        f"{arguments.output / WEIGHTS}",
     )

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,10 +13,11 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from cbctmar.errors import Cancelled, InputError
-from cbctmar.networks.weights import Blueprint, load_network, read_tensors
-from cbctmar_training.training.loop import CHECKPOINT, SUMMARY, WEIGHTS, train
-from cbctmar_training.training.optimizers import orthogonalised
-from cbctmar_training.training.settings import Settings
+from cbctmar.networks.weights import Blueprint, load_network, read_tensors, write_tensors
+from cbctmar_training.training import loop
+from cbctmar_training.training.loop import CHECKPOINT, SUMMARY, WEIGHTS, is_trained, train
+from cbctmar_training.training.optimizers import GPU_STACKING, Muon, orthogonalised
+from cbctmar_training.training.settings import ENDLESS, Settings
 
 TINY = Blueprint("paper-unet", {"channels": 8, "depth": 1})
 SHORT = Settings(steps=6, batch_size=3, epoch_steps=3, learning_rate=1e-2, bfloat16=False)
@@ -48,6 +50,12 @@ class BrightPixels:
         )
 
 
+class Varied(BrightPixels):
+    def varied(self, batch, rng):
+        images = batch[0] * rng.uniform(0.9, 1.1) + 0.1 * torch.randn_like(batch[0])
+        return images, (images > 1).float()
+
+
 class Scripted(BrightPixels):
     """Validation errors come from a list."""
 
@@ -65,7 +73,7 @@ def state(folder):
 
 def cancel_at(fraction):
     def progress(step, done):
-        if done >= fraction:
+        if step == "Training" and done >= fraction:
             raise Cancelled
 
     return progress
@@ -83,13 +91,54 @@ def test_it_learns_and_logs(tmp_path, optimizer):
     assert json.loads((tmp_path / SUMMARY).read_text())["run"]["optimizer"] == optimizer
 
 
-def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
-    settings = replace(SHORT, averaging=0.9, adversarial=0.1, optimizer="muon")
-    train(TINY, BrightPixels(), settings, tmp_path / "whole")
+@pytest.mark.parametrize("pool", [None, 300])
+def test_a_resumed_run_with_workers_equals_an_unbroken_one_without(tmp_path, pool):
+    settings = replace(SHORT, averaging=0.9, adversarial=0.1, optimizer="muon", pool=pool, workers=2)
+    train(TINY, Varied(), replace(settings, workers=1), tmp_path / "whole")
     with pytest.raises(Cancelled):
-        train(TINY, BrightPixels(), settings, tmp_path / "broken", progress=cancel_at(0.6))
-    train(TINY, BrightPixels(), settings, tmp_path / "broken")
+        train(TINY, Varied(), settings, tmp_path / "broken", progress=cancel_at(0.6))
+    assert json.loads((tmp_path / "broken" / SUMMARY).read_text())["history"]["step"] == 4
+    train(TINY, Varied(), settings, tmp_path / "broken")
     torch.testing.assert_close(state(tmp_path / "broken"), state(tmp_path / "whole"))
+
+
+def test_a_checkpoint_from_before_pools_and_the_clock_resumes(tmp_path):
+    train(TINY, BrightPixels(), SHORT, tmp_path)
+    tensors, header = read_tensors(tmp_path / CHECKPOINT)
+    for key in ("minutes", "pool", "workers", "eager"):
+        del header["run"][key]
+    del header["history"]["seconds"]
+    write_tensors(tensors, header, tmp_path / CHECKPOINT)
+    history = train(TINY, BrightPixels(), replace(SHORT, steps=7, pool=5), tmp_path)
+    assert [step for step, _ in history.errors] == [3, 6, 7]
+
+
+def test_the_clock_sets_the_schedule_and_ends_the_run(tmp_path, monkeypatch):
+    now = SimpleNamespace(seconds=0.0)
+    monkeypatch.setattr(loop, "time", SimpleNamespace(perf_counter=lambda: now.seconds, process_time=float))
+
+    class Slow(BrightPixels):
+        def example(self, rng):
+            now.seconds += 2.0
+            return super().example(rng)
+
+    settings = replace(SHORT, steps=ENDLESS, minutes=1, schedule="linear", epoch_steps=6)
+    history = train(TINY, Slow(), settings, tmp_path)
+    assert (history.step, history.seconds) == (10, 60)
+    rates = [event.value for event in EventAccumulator(str(tmp_path)).Reload().Scalars("training/rate")]
+    assert rates == pytest.approx([0.5e-2, 0.1e-2])
+    assert is_trained(tmp_path, settings) and not is_trained(tmp_path, replace(settings, minutes=2))
+    assert not is_trained(tmp_path, replace(settings, seed=1))
+
+
+def test_a_loss_that_is_not_finite_spoils_no_checkpoint(tmp_path):
+    class Diverging(BrightPixels):
+        def loss(self, network, batch):
+            return super().loss(network, batch) * np.nan
+
+    with pytest.raises(InputError, match="loss is not finite"):
+        train(TINY, Diverging(), SHORT, tmp_path, progress=cancel_at(0.1))
+    assert all(tensor.isfinite().all() for tensor in state(tmp_path).values())
 
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"adversarial": 1.0}])
@@ -138,11 +187,28 @@ def test_bad_settings(bad):
         replace(SHORT, **bad)
 
 
-@pytest.mark.parametrize("shape", [(16, 48), (48, 16)])
-def test_muon_approaches_the_polar_factor(shape):
-    matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+def test_muon_approaches_the_polar_factor():
+    matrix = torch.randn((1, 16, 48), generator=torch.Generator().manual_seed(0))
     u, _, vh = torch.linalg.svd(matrix, full_matrices=False)
     assert torch.linalg.matrix_norm(orthogonalised(matrix) - u @ vh, 2) < 0.35
+
+
+@pytest.mark.parametrize("stacking", [(1, 1), GPU_STACKING])
+def test_stacking_matrices_does_not_change_their_updates(stacking):
+    torch.manual_seed(0)
+    shapes = [(16, 20), (50, 17), (16, 20), (18, 5, 3, 3), (130, 140), (20, 3, 3, 3, 3)]
+    parameters = [torch.nn.Parameter(torch.randn(shape)) for shape in shapes]
+    parameters[3].data = parameters[3].data.contiguous(memory_format=torch.channels_last)
+    expected = []
+    for parameter in parameters:
+        parameter.grad = torch.randn_like(parameter)
+        matrix = parameter.grad.flatten(1)[None]
+        update = orthogonalised(matrix) if len(parameter) <= matrix.shape[2] else orthogonalised(matrix.mT).mT
+        expected.append(0.95 * parameter.data - 0.1 * max(matrix.shape) ** 0.5 * update.reshape_as(parameter))
+    muon = Muon(parameters, weight_decay=0.1, bfloat16=False, stacking=stacking)
+    muon.param_groups[0]["lr"] = torch.tensor(0.5)
+    muon.step()
+    torch.testing.assert_close([parameter.data for parameter in parameters], expected, atol=1e-4, rtol=0)
 
 
 class Smooth(Blueprint):
@@ -155,10 +221,12 @@ class Smooth(Blueprint):
 
 
 SHARED = replace(SHORT, averaging=0.9, adversarial=0.1, learning_rate=1e-3, clip_norm=1.0)
+SHARED_RUNS = {"fresh": (BrightPixels(), SHARED), "pooled": (Varied(), replace(SHARED, pool=20))}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
-def test_two_processes_agree_with_one(tmp_path, monkeypatch):
+@pytest.mark.parametrize("run", SHARED_RUNS)
+def test_two_processes_agree_with_one(tmp_path, monkeypatch, run):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -166,12 +234,12 @@ def test_two_processes_agree_with_one(tmp_path, monkeypatch):
     loopback = ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={port}"]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
     subprocess.run(
-        [*torchrun, *loopback, __file__, tmp_path / "two"], env=environment, check=True, timeout=300
+        [*torchrun, *loopback, __file__, tmp_path / "two", run], env=environment, check=True, timeout=300
     )
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    train(Smooth("paper-unet"), BrightPixels(), SHARED, tmp_path / "one")
+    train(Smooth("paper-unet"), *SHARED_RUNS[run], tmp_path / "one")
     torch.testing.assert_close(state(tmp_path / "two"), state(tmp_path / "one"))
 
 
 if __name__ == "__main__":
-    train(Smooth("paper-unet"), BrightPixels(), SHARED, Path(sys.argv[1]))
+    train(Smooth("paper-unet"), *SHARED_RUNS[sys.argv[2]], Path(sys.argv[1]))

@@ -1,7 +1,10 @@
 """Arrays that are costly to derive from whole scans, kept on disk and read in place."""
 
 import hashlib
+import random
 from collections.abc import Callable
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,40 +12,58 @@ from torch import nn
 
 from cbctmar.errors import InputError
 from cbctmar.io.atomic import atomic_path
-from cbctmar.progress import Progress, tracked
+from cbctmar.limits import available_memory
 from cbctmar.segmentation.margin import with_margin
 
 from ..simulation.dataset import Entry
 from ..simulation.sample import Sample
 from .task import Sources
 from .views import split_entries
+from .workers import each_done, usual_workers
 
 _FEWEST_VIEWS = 60
+_BYTES_A_WORKER = 4e9
 
 
 Derivation = Callable[[Sample, np.random.Generator], np.ndarray | None]
 
 
 def derived(sources: Sources, derive: Derivation, name: str) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """`derive` of each training scan and each validation scan with metal, as float16. None skips a scan."""
+    """`derive` of each training scan and each validation scan with metal, as float16. None skips a scan.
+
+    `derive` runs in fresh worker processes, so it must be picklable and may use a GPU.
+    """
     training, validation = split_entries(sources)
-    folder, progress = sources.cache / name, sources.progress
-    return _cached(training, derive, folder, progress), _cached(validation, derive, folder, progress)
+    folder = sources.cache / name
+    missing = [entry for entry in training + validation if not _path(entry, folder).exists()]
+    random.Random().shuffle(missing)  # Runs that share the cache then share the work.
+    workers = sources.workers or min(usual_workers(), int(available_memory() / _BYTES_A_WORKER))
+    with closing(each_done(partial(_prepare, derive, folder), missing, workers)) as finished:
+        for done, _ in enumerate(finished, 1):
+            sources.progress("Preparing the scans", done / len(missing))
+    return _mapped(training, folder), _mapped(validation, folder)
 
 
-def _cached(entries: list[Entry], derive: Derivation, folder: Path, progress: Progress) -> list[np.ndarray]:
-    arrays = []
-    for entry in tracked(entries, "Preparing the scans", progress):
-        status = entry.path.stat()
-        key = hashlib.sha256(f"{entry.path.name} {status.st_size} {status.st_mtime_ns}".encode()).hexdigest()
-        path = folder / f"{key[:16]}.npy"
-        if not path.exists():
-            sample = entry.load()
-            usable = len(sample.geometry) >= _FEWEST_VIEWS and sample.trace.any()
-            array = derive(sample, np.random.default_rng(sample.notes.get("seed", 0))) if usable else None
-            with atomic_path(path) as temporary, open(temporary, "wb") as file:
-                np.save(file, np.zeros(1) if array is None else np.clip(array, -1e4, 1e4).astype(np.float16))
-        arrays.append(np.load(path, mmap_mode="r"))
+def _path(entry: Entry, folder: Path) -> Path:
+    status = entry.path.stat()
+    key = hashlib.sha256(f"{entry.path.name} {status.st_size} {status.st_mtime_ns}".encode()).hexdigest()
+    return folder / f"{key[:16]}.npy"
+
+
+def _prepare(derive: Derivation, folder: Path, entry: Entry) -> None:
+    path = _path(entry, folder)
+    if path.exists():
+        return
+    sample = entry.load()
+    usable = len(sample.geometry) >= _FEWEST_VIEWS and sample.trace.any()
+    array = derive(sample, np.random.default_rng(sample.notes.get("seed", 0))) if usable else None
+    if not path.exists():  # Another run may have mapped it by now.
+        with atomic_path(path) as temporary, open(temporary, "wb") as file:
+            np.save(file, np.zeros(1) if array is None else np.clip(array, -1e4, 1e4).astype(np.float16))
+
+
+def _mapped(entries: list[Entry], folder: Path) -> list[np.ndarray]:
+    arrays = [np.load(_path(entry, folder), mmap_mode="r") for entry in entries]
     if not any(array.ndim > 1 for array in arrays):
         raise InputError(
             f"This preset needs training and validation scans with metal and at least {_FEWEST_VIEWS} views."

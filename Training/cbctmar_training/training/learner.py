@@ -1,8 +1,9 @@
 """A network being trained: its optimizers, its moving average and its critic."""
 
 import copy
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import cast
 
 import torch
@@ -11,16 +12,25 @@ from torch import Tensor, nn
 from cbctmar.errors import InputError
 from cbctmar.networks.runtime import autocast, placed
 
-from .optimizers import make_optimizers
+from .graphs import Graphed
+from .optimizers import adam, make_optimizers
 from .processes import Processes
 from .settings import Settings
 from .task import AdversarialTask, Task
+from .workers import Groups
+
+STEPS_AHEAD = 8
+"""How far the CPU may run ahead of a GPU, so that the clock and Ctrl-C stay close to the truth."""
 
 
 class Learner:
     def __init__(self, network: nn.Module, task: Task, settings: Settings, processes: Processes) -> None:
         self.task, self.settings, self.processes = task, settings, processes
+        self._on_gpu = processes.device.type == "cuda"
         self.network = placed(network, processes.device)
+        for parameter in network.parameters():
+            if self._on_gpu and parameter.dim() == 5:
+                parameter.data = parameter.data.contiguous(memory_format=torch.channels_last_3d)
         self.optimizers = make_optimizers(network, settings)
         self.modules = nn.ModuleDict({"network": network})
         self.kept = network
@@ -32,29 +42,54 @@ class Learner:
             if not isinstance(task, AdversarialTask):
                 raise InputError("This preset has no adversarial loss.")
             self.critic = self.modules["critic"] = placed(task.make_critic(), processes.device)
-            self.optimizers.append(torch.optim.Adam(self.critic.parameters(), betas=(0.5, 0.999)))
+            self.optimizers.append(adam(list(self.critic.parameters()), betas=(0.5, 0.999), weight_decay=0))
+        # What changes from step to step is in tensors, where a recorded step finds it.
+        self._rate, self._blend, self._losses = (torch.zeros((), device=processes.device) for _ in range(3))
+        self._unreported = 0
+        self._usual_shape: torch.Size | None = None
+        self._queued: deque[torch.cuda.Event] = deque()
+        is_recorded = self._on_gpu and processes.count == 1 and not settings.eager
+        self._take_step = Graphed(self._step) if is_recorded else self._step
 
-    def learn(self, examples: Sequence[Sequence[Tensor]], step: int) -> float:
-        """Take one step on this process's share of the batch, and return the whole batch's loss."""
+    def learn(self, groups: Groups, step: int, rate: float) -> None:
+        """Take one step on this process's share of the batch. A GPU may finish it later."""
+        self._rate.fill_(rate)
+        if self.settings.averaging:
+            self._blend.fill_(1 - min(self.settings.averaging, step / (step + 9)))
+        self._unreported += 1
+        if not self._on_gpu:
+            self._take_step(groups)
+            return
+        # Timing cuDNN's kernels takes seconds for each shape, so only the first has that done.
+        self._usual_shape = self._usual_shape or groups[0][0].shape
+        with _fast_kernels(timed=len(groups) == 1 and groups[0][0].shape == self._usual_shape):
+            self._take_step(groups)
+        self._queued.append(torch.cuda.Event(blocking=True))
+        self._queued[-1].record()
+        if len(self._queued) > STEPS_AHEAD:
+            self._queued.popleft().synchronize()
+
+    def mean_loss(self) -> float:
+        """The mean loss of the steps since the last call, or 0 if there were none. It waits for them."""
+        mean = self._losses.item() / max(self._unreported, 1)
+        self._losses.zero_()
+        self._unreported = 0
+        return mean
+
+    def _step(self, groups: Groups) -> None:
         self.modules.train().zero_grad()
-        by_shape = defaultdict(list)
-        for example in examples:
-            by_shape[tuple(tensor.shape for tensor in example)].append(example)
-        loss = torch.zeros((), device=self.processes.device)
-        for group in by_shape.values():
-            batch = [torch.stack(tensors).to(self.processes.device) for tensors in zip(*group, strict=True)]
-            loss += self._add_gradients(batch, len(group) / self.settings.batch_size)
+        loss = torch.zeros_like(self._losses)
+        for batch in groups:
+            loss += self._add_gradients(batch, len(batch[0]) / self.settings.batch_size)
         self.processes.add_up([loss, *(p.grad for p in self.modules.parameters() if p.grad is not None)])
-        if not loss.isfinite():
-            raise InputError(f"The loss is not finite at step {step + 1}; try a lower learning rate.")
+        self._losses += loss
         if self.settings.clip_norm:
             nn.utils.clip_grad_norm_(self.network.parameters(), self.settings.clip_norm, foreach=True)
         for optimizer in self.optimizers:
-            optimizer.param_groups[0]["lr"] = self.settings.learning_rate_at(step)
+            optimizer.param_groups[0]["lr"] = self._rate if self._on_gpu else self._rate.item()
             optimizer.step()
         if self.settings.averaging:
-            self._average(min(self.settings.averaging, step / (step + 9)))
-        return loss.item()
+            self._average()
 
     def _add_gradients(self, batch: Sequence[Tensor], share: float) -> Tensor:
         if self.critic is None:
@@ -72,9 +107,11 @@ class Learner:
         return share * loss.detach()
 
     @torch.no_grad()
-    def _average(self, decay: float) -> None:
-        for mean, weight in zip(self.kept.parameters(), self.network.parameters(), strict=True):
-            mean.lerp_(weight, 1 - decay)
+    def _average(self) -> None:
+        means: list[Tensor] = list(self.kept.parameters())
+        changes = torch._foreach_sub(list(self.network.parameters()), means)
+        torch._foreach_mul_(changes, self._blend)
+        torch._foreach_add_(means, changes)
         for kept, buffer in zip(self.kept.buffers(), self.network.buffers(), strict=True):
             kept.copy_(buffer)
 
@@ -98,3 +135,15 @@ class Learner:
                     like = parameters[int(index)] if value.dim() else value
                     state[int(index)][key] = torch.empty_like(like).copy_(value)
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+
+
+@contextmanager
+def _fast_kernels(*, timed: bool) -> Iterator[None]:
+    """TF32 for the products that are left in float32 and, if `timed`, cuDNN's fastest convolutions."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = matmul.allow_tf32, cudnn.benchmark
+    matmul.allow_tf32, cudnn.benchmark = True, timed
+    try:
+        yield
+    finally:
+        matmul.allow_tf32, cudnn.benchmark = before

@@ -3,15 +3,13 @@
 import json
 import logging
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from cbctmar.errors import Cancelled, InputError
@@ -20,16 +18,23 @@ from cbctmar.networks.runtime import inference
 from cbctmar.networks.weights import Blueprint, read_network, read_tensors, save_network, write_tensors
 from cbctmar.progress import Progress, silent
 
+from .batches import Pool, batches
 from .learner import Learner
-from .processes import Processes, joined
+from .processes import joined
 from .settings import Settings
 from .task import Task
+from .workers import usual_workers
 
 logger = logging.getLogger(__name__)
 
 WEIGHTS = "weights.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 SUMMARY = "training.json"
+PACKED = "packed.safetensors"
+
+REPORT_STEPS = 50
+"""Steps between looks at the loss, each of which waits for a GPU."""
+_MAY_CHANGE = ("steps", "minutes", "patience", "pool", "workers", "eager")
 
 
 @dataclass
@@ -37,6 +42,8 @@ class History:
     """How far a run has come. `errors` pairs each validated step with its error."""
 
     step: int = 0
+    seconds: float = 0.0
+    """On the clock, validation included and the making of a pool not."""
     cpu_seconds: float = 0.0
     errors: list[tuple[int, float]] = field(default_factory=list)
 
@@ -46,7 +53,7 @@ class History:
         return min(self.errors, key=lambda pair: pair[1])
 
     def is_finished(self, settings: Settings) -> bool:
-        if self.step >= settings.steps:
+        if settings.spent(self.step, self.seconds) == 1:
             return True
         if not self.errors or settings.patience is None:
             return False
@@ -60,14 +67,20 @@ def train(
     folder: Path,
     *,
     start_from: str | Path | None = None,
+    pool: Pool | None = None,
     progress: Progress = silent,
 ) -> History:
-    """Train into `folder`, or go on from the checkpoint there. Only `steps` and `patience` may then differ.
+    """Train into `folder`, or go on from the checkpoint there, perhaps with another budget.
 
     The weights with the lowest validation error are kept in `folder / WEIGHTS`. `start_from` is a weights
     file or the name of shipped weights to fine-tune, whose architecture then replaces `blueprint`'s.
+    `pool` is one that several runs share, in place of a new one of `settings.pool` examples.
     """
     with joined() as processes, torch.random.fork_rng(devices=[]), ExitStack() as stack:
+        if settings.batch_size < processes.count:
+            raise InputError(
+                f"A batch of {settings.batch_size} cannot be shared by {processes.count} processes."
+            )
         torch.manual_seed(settings.seed)
         if start_from is None:
             network = blueprint.build()
@@ -80,52 +93,78 @@ def train(
         run = json.loads(json.dumps(run | asdict(settings)))
         history = _resume(learner, run, folder)
         processes.from_first(0)  # Every process has read the folder before the first writes to it.
+        if history.is_finished(settings) and history.errors and history.errors[-1][0] == history.step:
+            return history
+        if pool := pool or (Pool(task, settings.pool) if settings.pool else None):
+            pool.fill(processes.device, settings.workers or usual_workers(), progress)
         is_first = processes.rank == 0
         if is_first:
             _save(learner, run, history, folder)
             board = stack.enter_context(SummaryWriter(str(folder), purge_step=history.step + 1))
 
-        while not history.is_finished(settings):
-            started = time.process_time()
-            loss = learner.learn(_examples(task, settings, history.step, processes), history.step)
-            history.step += 1
-            history.cpu_seconds += time.process_time() - started
-            if is_first:
+        def report() -> None:
+            loss = learner.mean_loss()
+            if not np.isfinite(loss):
+                raise InputError(f"The loss is not finite by step {history.step}; try a lower learning rate.")
+            if is_first and loss:
                 board.add_scalar("training/loss", loss, history.step)
-            if history.step % settings.epoch_steps == 0 or history.step == settings.steps:
-                with inference(learner.kept.eval()):
-                    error = processes.from_first(task.validate(learner.kept) if is_first else 0.0)
-                if not np.isfinite(error):
-                    raise InputError(f"The validation error is not finite at step {history.step}.")
-                history.errors.append((history.step, error))
-                if is_first:
-                    logger.info("Step %d: validation error %.5g", history.step, error)
-                    board.add_scalar("validation/error", error, history.step)
-                    board.add_scalar(
-                        "training/rate", settings.learning_rate_at(history.step - 1), history.step
-                    )
-                    if history.best[0] == history.step:
-                        save_network(learner.kept, blueprint, folder / WEIGHTS)
-                    _save(learner, run, history, folder)
+                board.add_scalar("training/rate", rate, history.step)
+
+        def end_epoch(speed: float) -> None:
+            with inference(learner.kept.eval()):
+                error = processes.from_first(task.validate(learner.kept) if is_first else 0.0)
+            if not np.isfinite(error):
+                raise InputError(f"The validation error is not finite at step {history.step}.")
+            history.errors.append((history.step, error))
+            if is_first:
+                logger.info("Step %d: validation error %.5g, %.1f steps a second", history.step, error, speed)
+                board.add_scalar("validation/error", error, history.step)
+                board.add_scalar("training/steps a second", speed, history.step)
+                if history.best[0] == history.step:
+                    save_network(learner.kept, blueprint, folder / WEIGHTS)
+                _save(learner, run, history, folder)
+
+        source = stack.enter_context(closing(batches(task, pool, settings, processes, history.step)))
+        epoch_step, epoch_time = history.step, time.perf_counter()
+        origin, cpu_origin = epoch_time - history.seconds, time.process_time() - history.cpu_seconds
+        while not history.is_finished(settings):
+            rate = settings.learning_rate_at(history.step, history.seconds)
+            learner.learn(next(source), history.step, rate)
+            history.step += 1
+            history.seconds = time.perf_counter() - origin
+            history.cpu_seconds = time.process_time() - cpu_origin
+            if settings.minutes:
+                history.seconds = processes.from_first(history.seconds)
+            spent = settings.spent(history.step, history.seconds)
+            if history.step % settings.epoch_steps == 0 or spent == 1:
+                report()
+                end_epoch((history.step - epoch_step) / (time.perf_counter() - epoch_time))
+                epoch_step, epoch_time = history.step, time.perf_counter()
+            elif history.step % REPORT_STEPS == 0:
+                report()
             if is_first:
                 try:
-                    progress("Training", history.step / settings.steps)
+                    progress("Training", spent)
                 except Cancelled:
+                    report()
                     _save(learner, run, history, folder)
                     raise
+        if not history.errors or history.errors[-1][0] < history.step:  # The budget was cut on resuming.
+            end_epoch(0.0)
         return history
 
 
-def _examples(task: Task, settings: Settings, step: int, processes: Processes) -> list[Sequence[Tensor]]:
-    """This process's share of a batch. Each example has its own seed, whichever process draws it."""
-    if settings.batch_size < processes.count:
-        raise InputError(f"A batch of {settings.batch_size} cannot be shared by {processes.count} processes.")
-    examples = []
-    for index in range(processes.rank, settings.batch_size, processes.count):
-        rng = np.random.default_rng([settings.seed, step, index])
-        torch.default_generator.manual_seed(int(rng.integers(2**63)))
-        examples.append(task.example(rng))
-    return examples
+def is_trained(folder: Path, settings: Settings) -> bool:
+    """Whether the summary in `folder` is of a finished run with these settings. It needs no checkpoint."""
+    try:
+        header = json.loads((folder / SUMMARY).read_bytes())
+        return History(**header["history"]).is_finished(settings) and not _changed(header, asdict(settings))
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def _changed(header: dict[str, Any], run: dict[str, Any]) -> list[str]:
+    return [key for key, value in run.items() if key not in _MAY_CHANGE and header["run"].get(key) != value]
 
 
 def _save(learner: Learner, run: dict[str, Any], history: History, folder: Path) -> None:
@@ -149,12 +188,11 @@ def _resume(learner: Learner, run: dict[str, Any], folder: Path) -> History:
     history = History(**header["history"])
     if history.step == 0 and not (folder / WEIGHTS).exists():
         return History()
-    for key, value in run.items():
-        if key not in ("steps", "patience") and header["run"].get(key) != value:
-            raise InputError(
-                f"{folder} holds a run with another {key.replace('_', ' ')}; repeat its settings to go on, "
-                "or choose another folder."
-            )
+    if changed := _changed(header, run):
+        raise InputError(
+            f"{folder} holds a run with another {changed[0].replace('_', ' ')}; repeat its settings to go on, "
+            "or choose another folder."
+        )
     learner.restore(tensors)
     history.errors = [(step, error) for step, error in history.errors]
     return history

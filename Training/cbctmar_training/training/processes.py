@@ -29,6 +29,8 @@ class Processes:
 
     def from_first(self, value: float) -> float:
         """The first process's value."""
+        if self.count == 1:
+            return value
         shared = torch.tensor(value if self.rank == 0 else 0.0, dtype=torch.float64, device=self.device)
         self.add_up([shared])
         return shared.item()

@@ -15,14 +15,23 @@ from .settings import Settings
 
 
 class Task(Protocol):
+    """A task may also have `varied(batch, rng) -> batch`, for cheap augmentation of each stacked batch.
+
+    It is called on the training device, pool or not, and may draw from `rng` and from torch.
+    """
+
     def example(self, rng: np.random.Generator) -> Sequence[Tensor]:
         """One augmented example, with no batch axis. It depends on `rng` and torch's seed alone.
 
-        Examples may differ in shape: the loop stacks those that match.
+        Examples may differ in shape: the loop stacks those that match. Forked workers call this, so it
+        must not touch a GPU.
         """
 
     def loss(self, network: nn.Module, batch: Sequence[Tensor]) -> Tensor:
-        """The mean of the examples' losses. The batch is on the network's device, under autocast."""
+        """The mean of the examples' losses. The batch is on the network's device, under autocast.
+
+        It may be recorded as a CUDA graph, so it must not read a tensor's values or copy from the CPU.
+        """
 
     def validate(self, network: nn.Module) -> float:
         """The error on held-out data, called inside `runtime.inference`. Lower is better."""
@@ -53,6 +62,8 @@ class Sources:
     """The weights being fine-tuned."""
     cache: Path = Path("runs/cache")
     """A folder for what a task derives from its data."""
+    workers: int | None = None
+    """The processes that derive it. By default, as many as the cores and the memory allow."""
     progress: Progress = silent
     """Told how far that has come."""
 
