@@ -5,11 +5,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from analytic import ASYMMETRIC, circle, line_integrals
 from cbctmar.errors import InputError
+from cbctmar.io.scans import read_scan
 from cbctmar.methods import MethodOptions, make_segmenter
-from cbctmar.networks.fast_unet import standardised
+from cbctmar.networks.fast_unet import FastUnet, standardised
 from cbctmar.scan import Scan
 from cbctmar_training.evaluation.metrics import segmentation_scores
 from cbctmar_training.evaluation.radiographs import evaluate_radiographs
@@ -47,6 +49,24 @@ def test_finds_balls_at_any_pitch_and_dose(unet, pixel_at_axis, photons, with_ge
 def test_takes_grey_levels_of_any_depth(unet, white):
     views, truth, _ = views_and_truth()
     assert segmentation_scores(unet.segment(Scan(views / views.max() * white)), truth)["dice"] > 0.9
+
+
+def test_a_picture_gets_one_answer_from_its_file_and_from_its_grey_levels(unet, tmp_path):
+    view = views_and_truth()[0][:1]
+    grey = np.uint8(20 + view / view.max() * 200)
+    Image.fromarray(grey[0]).save(tmp_path / "picture.png")
+    from_file = unet.segment(read_scan(tmp_path / "picture.png", values="display"))
+    assert from_file.any()
+    for levels in (grey, grey / grey.max()):
+        assert (unet.segment(Scan(levels)) != from_file).sum() <= 2  # Rounding may tip an edge pixel.
+
+
+@pytest.mark.parametrize("head_block", [2, 4])
+def test_the_network_treats_a_crop_as_the_same_part_of_a_view(head_block):
+    network = FastUnet((16, 16, 16), 16, head_block, replicate_from=2)
+    view = 3 * torch.rand(1, 1, 64, 512)
+    whole, part = (network(image, torch.zeros(1)) for image in (view, view[..., 128:]))
+    assert torch.allclose(whole[..., 256:], part[..., 128:], atol=1e-4)
 
 
 def test_fills_a_large_photon_starved_head(unet):

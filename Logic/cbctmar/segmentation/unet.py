@@ -4,19 +4,26 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
+from ..arrays import as_numpy, as_tensor, like
 from ..methods import MethodOptions
-from ..networks.runtime import inference
+from ..networks.fast_unet import GREY_PEAK, HIGHEST_PEAK
+from ..networks.runtime import device_of, inference
 from ..networks.weights import load_network
 from ..progress import Progress, silent, tracked
 from ..scan import Scan
 
 SHIPPED_WEIGHTS = "fast-unet"
-BATCH_PIXELS = 600_000
+BATCH_PIXELS = {"cpu": 600_000, "cuda": 12_000_000}
 USUAL_SIDE = 1200
 """Views with several times this many pixels a side are binned, so that the network sees whole implants."""
 COARSEST_BINNED_MM = 0.4
+MOST_PICTURES = 4
+"""More views than this are a scan, whatever their values, and get one look each."""
+LOOKS = ((1.0, ()), (1.0, (2, 3)), (1.0, (2,)), (1.0, (3,)), (1.5, (2,)), (1.5, (3,)))
+"""The zooms and the flipped axes over which a picture's log-odds are averaged."""
 
 
 class Unet:
@@ -28,23 +35,47 @@ class Unet:
     def segment(self, scan: Scan, progress: Progress = silent) -> np.ndarray:
         trace = np.empty(scan.projections.shape, bool)
         for views, logits in self.logits(scan, progress):
-            np.greater(logits, 0, out=trace[views])
+            trace[views] = as_numpy(logits > 0)
         return trace
 
-    def logits(self, scan: Scan, progress: Progress = silent) -> Iterator[tuple[slice, np.ndarray]]:
-        """A few views at a time: which they are, and the log-odds of metal in each of their pixels."""
+    def logits(self, scan: Scan, progress: Progress = silent) -> Iterator[tuple[slice, np.ndarray | Tensor]]:
+        """A few views at a time: which they are, and the log-odds of metal, of the kind of `scan.views`."""
         count, rows, columns = scan.projections.shape
         pixel_mm = None if scan.geometry is None else scan.geometry.pixel_at_axis
         binning = min(round(max(rows, columns) / USUAL_SIDE), rows, columns)
         binning = max(min(binning, int(COARSEST_BINNED_MM / pixel_mm)) if pixel_mm else binning, 1)
-        step = max(BATCH_PIXELS // (rows * columns), 1)
+        step = max(BATCH_PIXELS[device_of(self.network).type] // (rows * columns), 1)
+        pictures = _are_pictures(scan)
         for first in tracked(range(0, count, step), "Finding metal", progress):
             views = slice(first, first + step)
             with inference(self.network) as device:
-                batch = torch.tensor(scan.projections[views, None], device=device)
+                batch = as_tensor(scan.views[views], device)[:, None]
+                if pictures:
+                    batch = batch - batch.amin((2, 3), keepdim=True)
+                    batch *= GREY_PEAK / batch.amax((2, 3), keepdim=True).clamp(min=1e-30)
                 if binning > 1:
                     batch = F.avg_pool2d(batch, binning, ceil_mode=True)
-                logits = self.network.metal_logits(batch, pixel_mm and pixel_mm * binning).float()  # type: ignore[operator]
+                logits = (
+                    self._averaged(batch) if pictures else self._look(batch, pixel_mm and pixel_mm * binning)
+                )
                 if binning > 1:
                     logits = F.interpolate(logits, scale_factor=binning, mode="bilinear")
-            yield views, logits[:, 0, :rows, :columns].cpu().numpy()
+            yield views, like(logits[:, 0, :rows, :columns], scan.views)
+
+    def _look(self, views: Tensor, pixel_mm: float | None) -> Tensor:
+        return self.network.metal_logits(views, pixel_mm).float()  # type: ignore[operator]
+
+    def _averaged(self, pictures: Tensor) -> Tensor:
+        total = torch.zeros_like(pictures)
+        for zoom, axes in LOOKS:
+            logits = self._look(F.interpolate(pictures, scale_factor=zoom, mode="bilinear").flip(axes), None)
+            total += F.interpolate(logits.flip(axes), pictures.shape[2:], mode="bilinear")
+        return total / len(LOOKS)
+
+
+def _are_pictures(scan: Scan) -> bool:
+    """Whether these are a few displayed radiographs: the reader says so, or their grey levels do."""
+    if scan.geometry is not None or len(scan.projections) > MOST_PICTURES:
+        return False
+    peak = scan.projections.max()
+    return bool(scan.report.get("values") == "display" or peak == 1 or peak > HIGHEST_PEAK)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -23,14 +24,18 @@ from .settings import Settings
 from .task import Recipe, Sources
 from .views import read_stacks, split_entries
 
-VALIDATION_CROPS = 320
+CROP = 320
+"""Pixels a side: enough for a stretch of nail and the bone round it."""
+METAL, UNKNOWN = 1, 2
+"""The labels other than 0. What is unknown does not count in the loss."""
+VALIDATION_CROPS = 192
 FEWEST_MISTAKES = 50
 
 
 def recipe(name: str) -> Recipe:
     settings = Settings(
-        steps=12000,
-        batch_size=14,
+        steps=20000,
+        batch_size=6,
         learning_rate=2e-3,
         schedule="linear",
         warmup_steps=100,
@@ -39,7 +44,9 @@ def recipe(name: str) -> Recipe:
         clip_norm=1.0,
         epoch_steps=1000,
     )
-    blueprint = Blueprint("fast-unet", {"widths": [32, 64, 96, 128], "head": 16})
+    blueprint = Blueprint(
+        "fast-unet", {"widths": [32, 48, 96, 128, 128], "head": 48, "head_block": 4, "replicate_from": 3}
+    )
     return Recipe(blueprint=blueprint, settings=settings, task=FastSegmenterTask)
 
 
@@ -58,26 +65,45 @@ class FastSegmenterTask:
         self.validation = Composer([_backdrop(file) for file in files[15::16]], _views(validation))
 
     def example(self, rng: np.random.Generator) -> Sequence[Tensor]:
-        return _tensors(self.training.crop(rng, 256 if rng.random() < 0.2 else 128))
+        return _tensors(self.training.crop(rng, CROP))
+
+    def varied(self, batch: Sequence[Tensor], rng: np.random.Generator) -> Sequence[Tensor]:
+        """Flips, and for each crop another gain and curve and a little more noise."""
+        views, labels, pixel_mm = batch
+        if axes := [axis for axis in (2, 3) if rng.random() < 0.5]:
+            views, labels = views.flip(axes), labels.flip(axes)
+        if rng.random() < 0.5:
+            views, labels = views.mT.contiguous(), labels.mT.contiguous()
+        gain, bend, grain, noisy = torch.rand((4, len(views), 1, 1, 1), device=views.device)
+        views = views.float() * (0.3 * gain - 0.15).exp()
+        views *= views.clamp(0, 6).mul_(0.05 * bend - 0.025).add_(1)
+        noise = torch.randn_like(views)
+        return [views.addcmul_(noise, 0.025 * grain**2 * (noisy < 0.3)), labels, pixel_mm]
 
     def loss(self, network: nn.Module, batch: Sequence[Tensor]) -> Tensor:
         """Cross-entropy, and each crop's soft Dice so that a thin wire counts as much as a prosthesis."""
-        views, trace, counts, pixel_mm = batch
-        logits = network(views, pixel_mm).float()
+        views, labels, pixel_mm = batch
+        logits = network(views.float(), pixel_mm).float()
+        trace, counts = (labels == METAL).float(), (labels != UNKNOWN).float()
         entropy = F.binary_cross_entropy_with_logits(logits, trace, counts)
-        found, trace = logits.sigmoid() * counts, trace * counts
-        overlap, total = (found * trace).sum((1, 2, 3)), (found + trace).sum((1, 2, 3))
-        return 3 * entropy + ((total - 2 * overlap) / (total + 60)).mean()
+        found = logits.sigmoid() * counts
+        overlap, total = (found * trace).sum((1, 2, 3)), found.sum((1, 2, 3)) + trace.sum((1, 2, 3))
+        return 4 * entropy + ((total - 2 * overlap) / (total + 150)).mean()
 
     def validate(self, network: nn.Module) -> float:
-        losses = []
-        for first in range(0, VALIDATION_CROPS, 16):
-            crops = [self.validation.crop(np.random.default_rng(n), 192) for n in range(first, first + 16)]
-            batch = [
-                torch.stack(part).to(device_of(network)) for part in zip(*map(_tensors, crops), strict=True)
-            ]
-            losses.append(self.loss(network, batch).item())
-        return float(np.mean(losses))
+        device = device_of(network)
+        losses = [
+            self.loss(network, [part.to(device) for part in batch]) for batch in self._validation_batches
+        ]
+        return torch.stack(losses).mean().item()
+
+    @cached_property
+    def _validation_batches(self) -> list[list[Tensor]]:
+        crops = [
+            _tensors(self.validation.crop(np.random.default_rng(n), CROP)) for n in range(VALIDATION_CROPS)
+        ]
+        parts = (torch.stack(part).split(16) for part in zip(*crops, strict=True))
+        return [list(batch) for batch in zip(*parts, strict=True)]
 
 
 def _backdrop(file: Path) -> Backdrop:
@@ -98,16 +124,22 @@ def _with_mistakes(radiograph: Backdrop, network: nn.Module) -> Backdrop:
 
 
 def _views(entries: Sequence[Entry]) -> list[SimulatedView]:
+    collimated = []
+
     def stacks(sample: Sample) -> np.ndarray:
+        collimated.append(any(sample.notes.get("scanner", {}).get("collimator", ())))
         return np.stack([sample.corrupted, sample.path_mm, sample.truth], axis=1)
 
+    scans = read_stacks(entries, stacks) if entries else []
     return [
-        SimulatedView(corrupted, Backdrop(path, scan.pixel_at_axis), Backdrop(truth, scan.pixel_at_axis))
-        for scan in (read_stacks(entries, stacks) if entries else ())
-        for corrupted, path, truth in scan.views
+        SimulatedView(view, Backdrop(path, scan.pixel_at_axis), Backdrop(truth, scan.pixel_at_axis), blades)
+        for scan, blades in zip(scans, collimated, strict=True)
+        for view, path, truth in scan.views
     ]
 
 
 def _tensors(crop: Crop) -> list[Tensor]:
-    images = [torch.from_numpy(np.ascontiguousarray(image[None], np.float32)) for image in crop[:3]]
-    return [*images, torch.tensor(float(crop.pixel_mm))]
+    """Three bytes a pixel, so that a large pool fits."""
+    labels = np.where(crop.counts, crop.trace.view(np.uint8), np.uint8(UNKNOWN))
+    view = torch.from_numpy(np.ascontiguousarray(crop.view[None])).half()
+    return [view, torch.from_numpy(np.ascontiguousarray(labels[None])), torch.tensor(float(crop.pixel_mm))]
