@@ -8,6 +8,7 @@ from cbctmar.progress import Progress
 
 from .options import count, path
 from .summary import say
+from .train import add_settings, given_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,21 +34,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="the fixed sets' folder (default: runs)",
     )
+    add("--train-only", action="store_true", help="stop before scoring, which a repeat can do elsewhere")
+    add_settings(parser)
 
 
 def run(arguments: argparse.Namespace, progress: Progress) -> None:
     from cbctmar_training.papers.study import Study
 
     paper = import_module(f"cbctmar_training.papers.{arguments.paper}")
+    changes = given_settings(arguments)
     study = Study(
         folder=arguments.output,
-        steps=arguments.steps or paper.STEPS,
+        steps=changes.pop("steps", paper.STEPS),
         data=arguments.data,
         cache=arguments.cache,
         set_name=arguments.set,
         case_names=arguments.cases or (["metal"] if arguments.paper == "inpainting" else None),
         scans=arguments.scans,
+        changes=changes,
+        fineness=arguments.pack,
         progress=progress,
     )
+    if arguments.train_only:
+        say(arguments, f"{arguments.output} holds {len(paper.trained(study))} finished runs.")
+        return
     say(arguments, paper.reproduce(study))
     say(arguments, f"Wrote tables.md and scores.csv in {arguments.output}.")

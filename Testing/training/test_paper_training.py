@@ -37,11 +37,11 @@ def train(preset, data, folder, *more):
 
 
 def test_the_papers_unet_trains_and_the_segmenter_loads_it(data, tmp_path):
-    assert train("paper-unet", data, tmp_path) == 0
+    assert train("paper-unet", data, tmp_path, "--pool", "9", "--pack", "10") == 0
     run = json.loads((tmp_path / "training.json").read_text())["run"]
     assert (run["seed"], run["learning_rate"], run["patience"], run["optimizer"]) == (2060, 1e-4, 5, "adam")
     scan = read_dataset(data)[0].load().scan()
-    options = MethodOptions(segmenter_weights=tmp_path / "weights.safetensors")
+    options = MethodOptions(segmenter_weights=tmp_path / "packed.safetensors")
     assert cbctmar.segment(scan, segmenter="unet", options=options).shape == scan.projections.shape
 
 
@@ -113,6 +113,17 @@ def test_inpainting_examples_never_show_the_metal(data):
         assert mask.any() and (view - truth).max() < 1
 
 
+def test_varying_a_batch_moves_the_view_its_truth_and_its_trace_together(data):
+    task = recipe_of("swin").task(Sources(training=[data]))
+    mask = torch.zeros(40, 1, 128, 128, dtype=torch.bool)
+    mask[..., 20:30, 40:60] = mask[..., 0, 64] = True
+    torch.manual_seed(0)
+    views, truth, moved = task.varied((1.0 + mask, 2.0 + 2 * mask, mask), np.random.default_rng(0))
+    assert torch.equal(truth, 2 * views) and views[moved].min() > 1.5
+    assert set(moved.sum((1, 2, 3)).tolist()) == {200, 201}
+    assert len(moved.flatten(1).unique(dim=0)) > 35 and moved[..., 64:, :].any()
+
+
 def test_the_critic_counts_only_patches_that_touch_metal():
     mask = torch.zeros(1, 1, 16, 16, dtype=torch.bool)
     mask[..., 3, 7:9] = True
@@ -160,6 +171,18 @@ def test_the_second_papers_tables(study, monkeypatch):
     guessed = float(cells(tables, "First guess alone")[0][4])
     assert float(cells(tables, "Swin-CNN (NE W4)")[0][4]) == pytest.approx(guessed, abs=0.02)
     assert (study.folder / "tables.md").read_text(encoding="utf-8") == tables
+
+
+def test_runs_trained_elsewhere_are_found_from_their_summary_and_packed_weights(study, monkeypatch):
+    monkeypatch.setattr(inpainting, "SINGLE_VIEW", {"mpn": "MPN"})
+    study = replace(study, fineness=10, changes={"batch_size": 2})
+    weights = inpainting.trained(study)
+    for file in weights["mpn"].parent.iterdir():
+        if file.name not in ("training.json", "packed.safetensors"):
+            file.unlink()
+    monkeypatch.setattr(inpainting, "InpaintingTask", lambda *_, **__: pytest.fail("It trained again."))
+    assert inpainting.trained(study) == weights
+    assert read_network(weights["mpn"], role="single-view inpainter")[0].method == "mpn"
 
 
 def test_the_first_papers_tables(study, monkeypatch):

@@ -14,6 +14,7 @@ from ..networks.view_inpainter import ViewInpainter
 from ..networks.weights import load_network
 from ..progress import Progress, silent, tracked
 from ..reconstruction.upright import squared_up
+from ..resampling import coarser
 from ..scan import Scan
 from .interpolation import interpolate
 from .tiles import refill
@@ -29,9 +30,9 @@ def shipped_first_guess() -> FirstGuess:
 
 def binned(views: np.ndarray, trace: np.ndarray, factor: int) -> tuple[np.ndarray, np.ndarray]:
     """New arrays [view, row, column] of the means over blocks, and of the blocks that touch the trace."""
-    means = functional.avg_pool2d(torch.tensor(views), factor, ceil_mode=True)
-    touched = functional.max_pool2d(torch.tensor(trace, dtype=torch.float32), factor, ceil_mode=True) > 0
-    return means.numpy(), touched.numpy()
+    whole_blocks = [(0, 0), *((0, -side % factor) for side in views.shape[1:])]
+    means, shares = (coarser(np.pad(x, whole_blocks, "edge"), (factor, factor)) for x in (views, trace))
+    return means, shares > 0
 
 
 def binning(pixel_mm: float, pixel_at_axis: float) -> int:

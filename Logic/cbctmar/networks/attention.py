@@ -97,7 +97,11 @@ class TransformerLayer(nn.Module):
             self.register_buffer("barrier", _barrier(side, self.window, self.shift), persistent=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        bias = None if self.relative_bias is None else self.relative_bias[:, self.offsets] + self.barrier
+        bias = None
+        if self.relative_bias is not None:
+            # The gradient of index_select is one kernel; that of plain indexing sorts.
+            bias = self.relative_bias.index_select(1, self.offsets.flatten())
+            bias = bias.unflatten(1, self.offsets.shape) + self.barrier
         windows = to_windows(_rolled(self.norm(tokens), -self.shift), self.window)
         attended = from_windows(self.projection(self.attention(windows, bias)), self.window, tokens.shape[1])
         tokens = tokens + _rolled(attended, self.shift)

@@ -13,10 +13,11 @@ import torch
 from torch import nn
 
 from ..errors import InputError
-from ..io.atomic import atomic_path
+from ..io.atomic import atomic_path, refuse_overwriting
+from .packing import FINENESS, packed, unpacked
 from .runtime import placed
 
-FORMAT_VERSION = "1"
+PLAIN_FORMAT, PACKED_FORMAT = "1", "2"
 SHIPPED = Path(__file__).resolve().parents[1] / "weights"
 
 
@@ -31,6 +32,7 @@ class Architecture:
 ARCHITECTURES = {
     "fast-unet": Architecture("fast_unet:FastUnet", "segmenter"),
     "volume-cleaner": Architecture("prior:VolumeCleaner", "volume cleaner"),
+    "prior-reviser": Architecture("prior:PriorReviser", "prior reviser"),
     "metal-shape": Architecture("metal_shape:MetalShape", "metal shaper"),
     "view-refiner": Architecture("prior:ViewRefiner", "view refiner"),
     "paper-unet": Architecture("paper_unet:PaperUnet", "segmenter"),
@@ -69,6 +71,19 @@ def save_network(network: nn.Module, blueprint: Blueprint, path: Path, *, half: 
     write_tensors(tensors, {"architecture": blueprint.architecture, "config": blueprint.config}, path)
 
 
+def pack_weights(source: str | Path, target: str | Path, fineness: float = FINENESS) -> None:
+    """Write a weights file again, rounded to about 5.4 bits a weight at the usual `fineness`.
+
+    `source` is a file, or as a string the name of shipped weights.
+    """
+    path = _locate(source)
+    refuse_overwriting([target], [path])
+    tensors, header = read_tensors(path)
+    if "architecture" not in header:
+        raise InputError(f"{path} does not hold the weights of a network.")
+    write_tensors({"packed": packed(tensors, fineness)}, header, Path(target), version=PACKED_FORMAT)
+
+
 def load_network(source: str | Path, *, role: str) -> nn.Module:
     """A trained network for `role`, ready for inference on the best device.
 
@@ -98,23 +113,25 @@ def read_network(source: str | Path, *, role: str) -> tuple[nn.Module, Blueprint
     return network, blueprint
 
 
-def write_tensors(tensors: dict[str, torch.Tensor], header: dict[str, Any], path: Path) -> None:
+def write_tensors(
+    tensors: dict[str, torch.Tensor], header: dict[str, Any], path: Path, *, version: str = PLAIN_FORMAT
+) -> None:
     """Write tensors and a JSON header, whole or not at all."""
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     text = json.dumps(header, sort_keys=True)
-    metadata = {"cbctmar_format": FORMAT_VERSION, "header": text, "sha256": _checksum(tensors, text)}
+    metadata = {"cbctmar_format": version, "header": text, "sha256": _checksum(tensors, text)}
     with atomic_path(path) as temporary:
         temporary.write_bytes(safetensors.torch.save(tensors, metadata))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
-    """What `write_tensors` wrote, checked against its checksum."""
+    """What `write_tensors` wrote, checked against its checksum, and unpacked if need be."""
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}
             if "cbctmar_format" not in metadata:
                 raise InputError(f"{path} is a safetensors file, but `cbctmar train` did not write it.")
-            if metadata["cbctmar_format"] != FORMAT_VERSION:
+            if metadata["cbctmar_format"] not in (PLAIN_FORMAT, PACKED_FORMAT):
                 raise InputError(f"{path} is in a weights format that needs another version of cbctmar.")
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
@@ -124,6 +141,11 @@ def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
     text = metadata.get("header", "")
     if metadata.get("sha256") != _checksum(tensors, text):
         raise InputError(f"{path} is damaged: its contents do not match their checksum.")
+    if metadata["cbctmar_format"] == PACKED_FORMAT:
+        try:
+            tensors = unpacked(tensors["packed"])
+        except (KeyError, ValueError) as error:
+            raise InputError(f"{path} is damaged: its weights cannot be unpacked.") from error
     return tensors, json.loads(text)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,13 +26,11 @@ from ..training.task import Sources
 from .study import Study, shown, summary, table
 
 STEPS = 400
-TILES_A_STEP = 7.5
-"""The runs draw from one pool, of about twice the tiles that each of them sees."""
 VIEW_STEP, VOXEL_STEP = 6, 2
 """Every sixth view is scored, and reconstructed into voxels of twice the case's size."""
 DATA = DataRecipe(
     scans=200,
-    views=30,
+    views=10,
     detector=(192, 112),
     pixel_at_axis=0.8,
     voxel=0.9,
@@ -59,17 +58,24 @@ TABLE_2 = {
 }
 
 
+def trained(study: Study) -> dict[str, Path]:
+    """Simulate and train whatever is missing, and return each preset's weights."""
+
+    def task() -> InpaintingTask:
+        return InpaintingTask(Sources(training=[study.simulated("scans", DATA)]), **COMPACT_TILING)
+
+    return study.trained({preset: recipe_of(preset) for preset in SINGLE_VIEW}, task)
+
+
 def reproduce(study: Study) -> str:
     """Simulate, train and score, and return the tables as Markdown."""
-    sources = Sources(training=[study.simulated("views", DATA)])
-    task = InpaintingTask(sources, **COMPACT_TILING, pool=round(TILES_A_STEP * study.steps))
     inpainters = {
         "Interpolation": make_inpainter("interpolation", MethodOptions()),
         "First guess alone": ViewFiller(shipped_first_guess(), None),
     }
-    for preset, name in SINGLE_VIEW.items():
-        options = MethodOptions(inpainter_weights=study.trained(preset, recipe_of(preset), task))
-        inpainters[name] = make_inpainter(preset.partition("-w")[0], options)
+    for preset, weights in trained(study).items():
+        options = MethodOptions(inpainter_weights=weights)
+        inpainters[SINGLE_VIEW[preset]] = make_inpainter(preset.partition("-w")[0], options)
     rows = [row for case in study.cases() if case.has_metal for row in _scored(case, inpainters)]
     text = tables(rows)
     study.write(text, rows)

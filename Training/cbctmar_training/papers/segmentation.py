@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 
 from cbctmar.methods import MethodOptions, Segmenter, make_segmenter
-from cbctmar.reconstruction.upright import bin_views
+from cbctmar.resampling import coarser
 from cbctmar.scan import Scan
 
 from ..evaluation.cases import Case
@@ -17,7 +19,7 @@ from ..simulation.recipe import Recipe as DataRecipe
 from ..simulation.sample import TRACE_MM
 from ..training.paper_segmenter import SEEDS, STRATEGIES
 from ..training.presets import recipe_of
-from ..training.task import Sources
+from ..training.task import Recipe, Sources, Task
 from .study import Study, summary, table
 
 STEPS = 120
@@ -52,19 +54,28 @@ PUBLISHED = {
 }
 
 
-def reproduce(study: Study) -> str:
-    """Simulate, train and score, and return the tables as Markdown."""
-    options = {}
+def trained(study: Study) -> dict[tuple[str, int], Path]:
+    """Simulate and train whatever is missing, and return the weights of each method and seed."""
+
+    def task(recipe: Recipe, photons: str) -> Task:
+        return recipe.task(Sources(training=[study.simulated(photons, replace(DATA, photons=photons))]))
+
+    weights = {}
     for photons, (preset, strategy) in product(("noisy", "clean"), STRATEGIES.items()):
         recipe = recipe_of(preset)
-        task = recipe.task(Sources(training=[study.simulated(photons, replace(DATA, photons=photons))]))
-        for seed in SEEDS:
-            # The paper's rate and schedule need tens of thousands of steps.
-            short = replace(
-                recipe.settings, learning_rate=5e-3, schedule="linear", warmup_steps=10, seed=seed
-            )
-            weights = study.trained(f"{photons}-{strategy}-{seed}", replace(recipe, settings=short), task)
-            options[f"{photons.title()} ({strategy})", seed] = MethodOptions(segmenter_weights=weights)
+        # The paper's rate and schedule need tens of thousands of steps.
+        short = replace(recipe.settings, learning_rate=5e-3, schedule="linear", warmup_steps=10)
+        runs = {f"{photons}-{strategy}-{n}": replace(recipe, settings=replace(short, seed=n)) for n in SEEDS}
+        files = study.trained(runs, partial(task, recipe, photons)).values()
+        weights |= {
+            (f"{photons.title()} ({strategy})", n): file for n, file in zip(SEEDS, files, strict=True)
+        }
+    return weights
+
+
+def reproduce(study: Study) -> str:
+    """Simulate, train and score, and return the tables as Markdown."""
+    options = {key: MethodOptions(segmenter_weights=file) for key, file in trained(study).items()}
     networks = {key: make_segmenter("unet", value) for key, value in options.items()}
     baselines = {
         "CMAR": make_segmenter("cmar", MethodOptions()),
@@ -82,9 +93,9 @@ def _scored(
 ) -> Iterator[Row]:
     sample = case.sample
     geometry = sample.geometry.binned(BINNING, BINNING)
-    scan = Scan(bin_views(sample.corrupted, BINNING, BINNING), geometry, mu_water=sample.mu_water)
+    scan = Scan(coarser(sample.corrupted, (BINNING, BINNING)), geometry, mu_water=sample.mu_water)
     chosen = np.linspace(0, len(geometry), SCORED_VIEWS, endpoint=False).astype(int)
-    truth = bin_views(sample.path_mm[chosen], BINNING, BINNING) > TRACE_MM
+    truth = coarser(sample.path_mm[chosen], (BINNING, BINNING)) > TRACE_MM
     found = {key: unet.segment(Scan(scan.projections[chosen])) for key, unet in networks.items()}
     if case.has_metal:
         found |= {(name, SEEDS[0]): method.segment(scan)[chosen] for name, method in baselines.items()}

@@ -19,4 +19,9 @@ class PatchCritic(nn.Sequential):
 def least_squares(scores: Tensor, target: float, mask: Tensor) -> Tensor:
     """The mean squared distance from `target` of the patches that touch the mask."""
     touching = functional.adaptive_max_pool2d(mask.float(), list(scores.shape[2:]))
-    return (((scores.float() - target).square() * touching).sum((1, 2, 3)) / touching.sum((1, 2, 3))).mean()
+    return masked_mean((scores.float() - target).square(), touching)
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """The mean over the views of each one's mean in its mask. An empty mask counts as zero."""
+    return ((values * mask).sum((1, 2, 3)) / mask.sum((1, 2, 3)).clamp_min(1)).mean()

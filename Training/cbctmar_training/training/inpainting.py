@@ -1,7 +1,6 @@
 """The task of Fan et al. 2023: fill the trace of one view."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import cast
 
 import numpy as np
@@ -12,36 +11,25 @@ from cbctmar.inpainting.tiles import padded
 from cbctmar.inpainting.view_filler import ViewFiller, shipped_first_guess
 from cbctmar.networks.view_inpainter import ViewInpainter
 
-from .critic import PatchCritic, least_squares
+from .critic import PatchCritic, least_squares, masked_mean
 from .masked_views import MaskedViews
 from .task import Sources
 
-KEPT_TILES = 3000
+SHIFT = 1 / 16
+"""The share of its side by which `varied` may move a tile."""
 
 
 class InpaintingTask:
-    """The loss is the mean absolute error in the trace against the noise-free truth.
+    """The loss is the mean absolute error in the trace against the noise-free truth."""
 
-    With a `pool`, examples are flips of that many tiles, so that several runs share the work of making them.
-    """
-
-    def __init__(
-        self, sources: Sources, *, tile: int, pixel_mm: float, residual: bool, pool: int | None = None
-    ) -> None:
-        self.tile, self.pixel_mm, self.pool = tile, pixel_mm, pool
+    def __init__(self, sources: Sources, *, tile: int, pixel_mm: float, residual: bool) -> None:
+        self.tile, self.pixel_mm = tile, pixel_mm
         self.views = MaskedViews(sources)
-        self.first_guess = shipped_first_guess() if residual else None
-        self._pooled = lru_cache(KEPT_TILES)(lambda number: self._tile(np.random.default_rng([1, number])))
+        self.first_guess = shipped_first_guess().cpu() if residual else None
 
     def example(self, rng: np.random.Generator) -> Sequence[Tensor]:
         """One tile: the roughly filled view, the truth and the trace."""
-        if self.pool is None:
-            return self._tile(rng)
-        flips = (1 + np.flatnonzero(rng.random(2) < 0.5)).tolist()
-        return [image.flip(flips) for image in self._pooled(int(rng.integers(self.pool)))]
-
-    def _tile(self, rng: np.random.Generator) -> list[Tensor]:
-        view, truth, trace = self.views.draw(rng, self.pixel_mm)
+        view, truth, trace = self.views.draw(rng, self.pixel_mm, moved=0.4)
         if self.first_guess:
             self.first_guess.improve(view, trace)
         views, mask = padded(
@@ -51,6 +39,21 @@ class InpaintingTask:
         top, left = np.clip(corner, 0, np.subtract(mask.shape[2:], self.tile))
         place = np.s_[0, :, top : top + self.tile, left : left + self.tile]
         return [image.clone() for image in (*views[place].split(1), mask[place])]
+
+    def varied(self, batch: Sequence[Tensor], rng: np.random.Generator) -> Sequence[Tensor]:
+        """Flip, shift and scale each tile, so that a pool's tiles never meet the same patches twice."""
+        count, last, device = len(batch[0]), self.tile - 1, batch[0].device
+        reach = round(SHIFT * self.tile)
+        lines = torch.arange(self.tile, device=device)
+        lines = torch.where(torch.rand(2, count, 1, device=device) < 0.5, lines, last - lines)
+        lines = lines + torch.randint(-reach, reach + 1, (2, count, 1), device=device)
+        inside = lines.clamp(0, last)
+        places = (inside[0, :, :, None] * self.tile + inside[1, :, None]).flatten(1)
+        views, truth, mask = (part.flatten(1).gather(1, places).view(part.shape) for part in batch)
+        # As when a view is smaller than a tile, its edge is repeated and holds no trace.
+        rows, columns = inside == lines
+        gain = torch.empty(count, 1, 1, 1, device=device).uniform_(0.85, 1.15)
+        return gain * views, gain * truth, mask & rows[:, None, :, None] & columns[:, None, None]
 
     def loss(self, network: nn.Module, batch: Sequence[Tensor]) -> Tensor:
         views, truth, mask = batch
@@ -74,4 +77,4 @@ class InpaintingTask:
 
 
 def _mean_absolute_error(filled: Tensor, truth: Tensor, mask: Tensor) -> Tensor:
-    return (((filled - truth).abs() * mask).sum((1, 2, 3)) / mask.sum((1, 2, 3))).mean()
+    return masked_mean((filled - truth).abs(), mask)

@@ -190,8 +190,8 @@ def _resume(learner: Learner, run: dict[str, Any], folder: Path) -> History:
         return History()
     if changed := _changed(header, run):
         raise InputError(
-            f"{folder} holds a run with another {changed[0].replace('_', ' ')}; repeat its settings to go on, "
-            "or choose another folder."
+            f"{folder} holds a run with another {changed[0].replace('_', ' ')}; repeat its settings "
+            "to go on, or choose another folder."
         )
     learner.restore(tensors)
     history.errors = [(step, error) for step, error in history.errors]

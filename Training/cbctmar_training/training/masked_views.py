@@ -22,10 +22,15 @@ class MaskedViews:
         self._scans, held_out = (read_stacks(entries, _with_metal) for entries in split_entries(sources))
         self._held_out = list(spread(held_out, VALIDATION_VIEWS))
 
-    def draw(self, rng: np.random.Generator, pixel_mm: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """An augmented view with its trace interpolated, its truth, and the trace, at about `pixel_mm`."""
+    def draw(
+        self, rng: np.random.Generator, pixel_mm: float, *, moved: float = 0.0
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """An augmented view with its trace interpolated, its truth, and the trace, at about `pixel_mm`.
+
+        `moved` is the chance that the trace slides over the metal-free twin, to hide something new.
+        """
         scan = self._scans[rng.integers(len(self._scans))]
-        view, truth, trace = _augmented(scan.views, rng)
+        view, truth, trace = _augmented(scan.views, rng, is_moved=moved > 0 and rng.random() < moved)
         factor = binning(pixel_mm * np.exp(rng.uniform(-0.25, 0.25)), scan.pixel_at_axis)
         (view, truth), (trace,) = binned(
             np.stack([interpolate(view[None], trace[None])[0], truth]), trace[None], factor
@@ -50,24 +55,29 @@ def _with_metal(sample: Sample) -> np.ndarray:
     return np.stack([x[views] for x in (sample.corrupted, sample.twin, sample.truth, sample.trace)], axis=1)
 
 
-def _augmented(scan: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+def _augmented(scan: np.ndarray, rng: np.random.Generator, *, is_moved: bool) -> tuple[np.ndarray, ...]:
     """A random view, its truth and its trace, after the paper's dilation or erosion, noise and flips.
 
     The values are also scaled, and one view in three gains the trace of another.
     """
     stacks = scan[rng.integers(len(scan))]
     view, truth, trace = stacks[CORRUPTED], stacks[TRUTH], stacks[TRACE] > 0
+    if is_moved:  # Mostly along the limb, so that it stays on the bone.
+        view, trace = stacks[TWIN], _slid(trace, (0.25, 0.05), rng)
     chance = rng.random()
     if chance < 0.6:
         trace = with_margin(trace[None], int(rng.choice([1, 1, 1, 2, 3])))[0]
     elif chance < 0.7 and (eroded := ndimage.binary_erosion(trace)).any():
         view, trace = stacks[TWIN], eroded  # The metal would show round the smaller trace.
     if rng.random() < 1 / 3:
-        other = scan[rng.integers(len(scan)), TRACE] > 0
-        crowded = trace | np.roll(other, (rng.normal(0, (0.3, 0.12)) * other.shape).astype(int), (0, 1))
+        crowded = trace | _slid(scan[rng.integers(len(scan)), TRACE] > 0, (0.3, 0.12), rng)
         trace = crowded if crowded.mean() < 0.3 else trace
     if rng.random() < 0.2:
         view = view + rng.uniform(0, 0.03) * rng.standard_normal(view.shape, np.float32)
     gain = float(np.exp(rng.uniform(-0.2, 0.2)))
     flips = tuple(np.flatnonzero(rng.random(2) < 0.5).tolist())
     return tuple(np.flip(image, flips).copy() for image in (gain * view, gain * truth, trace))
+
+
+def _slid(trace: np.ndarray, spreads: tuple[float, float], rng: np.random.Generator) -> np.ndarray:
+    return np.roll(trace, (rng.normal(0, spreads) * trace.shape).astype(int), (0, 1))

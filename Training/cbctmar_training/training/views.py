@@ -2,15 +2,20 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
 from cbctmar.errors import InputError
+from cbctmar.progress import thread_count
 
 from ..simulation.dataset import Entry, read_dataset
 from ..simulation.sample import Sample
 from .task import Sources
+
+MOST_READERS = 4
+"""Each holds a whole scan in memory."""
 
 
 @dataclass(frozen=True)
@@ -42,14 +47,19 @@ def split_entries(sources: Sources) -> tuple[list[Entry], list[Entry]]:
 
 def read_stacks(entries: Sequence[Entry], choose: Callable[[Sample], np.ndarray]) -> list[Stacks]:
     """What `choose` takes from each scan, mapped from a temporary file so that it need not fit in memory."""
-    with tempfile.TemporaryFile() as file:
+
+    def read(entry: Entry) -> tuple[np.ndarray, float]:
+        sample = entry.load()
+        return np.ascontiguousarray(choose(sample), dtype=np.float32), sample.geometry.pixel_at_axis
+
+    readers = min(thread_count(), MOST_READERS)
+    with tempfile.TemporaryFile() as file, ThreadPoolExecutor(readers) as threads:
         layout = []
-        for entry in entries:
-            sample = entry.load()
-            views = np.ascontiguousarray(choose(sample), dtype=np.float32)
-            if views.size:
-                layout.append((file.tell() // 4, views.shape, sample.geometry.pixel_at_axis))
-                file.write(views.data)
+        for first in range(0, len(entries), readers):
+            for views, pixel in threads.map(read, entries[first : first + readers]):
+                if views.size:
+                    layout.append((file.tell() // 4, views.shape, pixel))
+                    file.write(views.data)
         if not layout:
             raise InputError("No view of the training or validation data shows metal.")
         file.flush()
