@@ -6,12 +6,14 @@ Data is in one of two places: in main memory, where the compiled kernels work on
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
+
+from .progress import run_threaded
 
 if TYPE_CHECKING:
     from torch import Tensor, device
@@ -94,6 +96,15 @@ def store(target: Any, values: Array) -> None:
         as_tensor(target).copy_(as_tensor(values))
     else:
         target[...] = values
+
+
+def run_beside(data: Array, work: Callable[[Any], object], items: Iterable[Any]) -> None:
+    """Call `work` on each item: in threads for data in main memory, and in turn for data on a GPU."""
+    if on_gpu(data):
+        for item in items:
+            work(item)
+    else:
+        run_threaded(work, items)
 
 
 def takes_tensors(function: Function) -> Function:

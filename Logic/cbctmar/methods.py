@@ -61,7 +61,8 @@ class Inpainter(Protocol):
     def inpaint(self, scan: Scan, trace: np.ndarray, progress: Progress = silent) -> np.ndarray:
         """A copy of the projections with exactly the pixels of `trace` filled in.
 
-        If the class sets `takes_tensors`, the trace may be a tensor beside `scan.views`; so is the result then.
+        If the class sets `takes_tensors`, the trace may be a tensor beside `scan.views`, and the result
+        is then one too.
         """
 
 
@@ -84,9 +85,7 @@ class Projector(Protocol):
     device: str
     """Where it is best to keep the data: "cpu" or "cuda"."""
 
-    def forward(
-        self, volume: Kind, grid: Grid, geometry: Geometry, progress: Progress = silent
-    ) -> Kind:
+    def forward(self, volume: Kind, grid: Grid, geometry: Geometry, progress: Progress = silent) -> Kind:
         """Line integrals: the volume's unit times mm."""
 
     def back(

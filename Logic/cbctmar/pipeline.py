@@ -1,35 +1,31 @@
 """The one place where the steps from a scan to a volume are put together."""
 
+import logging
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import SimpleITK as sitk
 
+from .arrays import Array, as_numpy, like
 from .errors import InputError
-from .grid import Grid
-from .images import blank_image, voxels_of
-from .limits import available_memory, check_memory, check_volume_size, release_freed_memory
-from .methods import (
-    WINDOWS,
-    Inpainter,
-    MethodOptions,
-    Projector,
-    make_inpainter,
-    make_projector,
-    make_segmenter,
-)
+from .gpu_memory import if_it_fits, make_room
+from .images import voxels_of
+from .limits import release_freed_memory
+from .methods import WINDOWS, Inpainter, MethodOptions, make_inpainter, make_projector, make_segmenter
 from .progress import Progress, renamed, silent
-from .reconstruction.fdk import SLAB_BYTES, fdk
-from .reconstruction.field_of_view import Coverage, default_grid
-from .reconstruction.hounsfield import estimate_water, to_hu
+from .reconstruction.fdk import SLAB_BYTES
+from .reconstruction.imaging import Imaging, planned_grid
 from .reconstruction.shadows import slices_reached
 from .reporting import NO_METAL, timed, warn
 from .result import Result
 from .scan import Scan
 from .segmentation.margin import default_margin, with_margin
+
+T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
 
 _LARGEST_MARGIN = 50
 
@@ -51,10 +47,17 @@ def reconstruct(
     hold the field of view. A `report` that is passed in is filled with the settings, estimates and times.
     """
     report = {} if report is None else report
-    grid = _planned_grid(scan, voxel, size, center, bytes_per_voxel=4, stacks=0)
-    job = _Reconstruction(scan, grid, window, make_projector(backend), report)
+    grid = planned_grid(scan, voxel, size, center, bytes_per_voxel=4, stacks=0)
+    job = Imaging(scan, grid, window, make_projector(backend), report)
     with timed(report, "reconstruct"):
-        return job.image(scan.projections, progress)
+        return _on_best_device(
+            lambda scan: job.volume(scan.views, progress).finished(),
+            job.scan,
+            job.projector.device,
+            report,
+            stacks=1,
+            voxels=math.prod(grid.size),
+        )
 
 
 def segment(
@@ -66,7 +69,9 @@ def segment(
     progress: Progress = silent,
 ) -> np.ndarray:
     """The metal trace, boolean [view, row, column], with no safety margin."""
-    return make_segmenter(segmenter, MethodOptions.of(options, backend)).segment(scan, progress)
+    options = MethodOptions.of(options, backend)
+    finder, device = make_segmenter(segmenter, options), make_projector(options.backend).device
+    return _on_best_device(lambda scan: finder.segment(scan, progress), scan, device, {}, stacks=1)
 
 
 def inpaint(
@@ -80,7 +85,12 @@ def inpaint(
 ) -> np.ndarray:
     """The scan's line integrals with exactly the pixels of `trace` filled in."""
     trace, options = _checked_trace(trace, scan), MethodOptions.of(options, backend)
-    return _filled(make_inpainter(inpainter, options), scan, trace, options, progress)
+    filler, device = make_inpainter(inpainter, options), make_projector(options.backend).device
+
+    def fill(scan: Scan) -> np.ndarray:
+        return as_numpy(_filled(filler, scan, like(trace, scan.views), options, progress))
+
+    return _on_best_device(fill, scan, device, {}, stacks=2.5)
 
 
 def correct(
@@ -115,7 +125,7 @@ def correct(
     if not 0 <= margin <= _LARGEST_MARGIN:
         raise InputError(f"The margin must be 0 to {_LARGEST_MARGIN} pixels, not {margin}.")
     trace = None if trace is None else _checked_trace(trace, scan)
-    grid = _planned_grid(scan, voxel, size, center, bytes_per_voxel=9, stacks=0.5)
+    grid = planned_grid(scan, voxel, size, center, bytes_per_voxel=9, stacks=0.5)
     report: dict[str, Any] = {
         "segmenter": segmenter if trace is None else "given",
         "inpainter": inpainter,
@@ -125,130 +135,91 @@ def correct(
     }
     with timed(report, "prepare"):
         filler, shaper = make_inpainter(inpainter, options), load_network("metal-shape", role="metal shaper")
-        job = _Reconstruction(scan, grid, window, make_projector(options.backend), report)
-    if trace is None:
-        with timed(report, "segment"):
-            trace = make_segmenter(segmenter, options).segment(job.scan, progress)
-    report |= {"metal_found": bool(trace.any()), "trace_share": int(np.count_nonzero(trace)) / trace.size}
-    if not report["metal_found"]:
-        warn(report, NO_METAL)
+        job = Imaging(scan, grid, window, make_projector(options.backend), report)
+
+    def steps(scan: Scan) -> Result:
+        found = trace
+        if found is None:
+            with timed(report, "segment"):
+                found = make_segmenter(segmenter, options).segment(scan, progress)
+        marked = int(np.count_nonzero(found))
+        report.update(metal_found=marked > 0, trace_share=marked / found.size, metal_mm3=0.0)
+        if not marked:
+            with timed(report, "reconstruct"):
+                image = job.volume(scan.views, progress).finished()
+            warn(report, NO_METAL)
+            return Result(image, sitk.Image(image), job.blank(sitk.sitkUInt8), found, report)
+
+        with timed(report, "inpaint"):
+            shadows = like(found, scan.views)
+            holes = with_margin(shadows, margin)
+            filled = _filled(filler, scan, holes, options, progress)
+            changed = slices_reached(holes, geometry, grid)
+            del holes
+            release_freed_memory()
         with timed(report, "reconstruct"):
-            volume = job.image(scan.projections, progress)
-        return Result(
-            volume, sitk.Image(volume), job.blank(sitk.sitkUInt8), trace, report | {"metal_mm3": 0.0}
-        )
+            slab_bytes = SLAB_BYTES // 2  # two volumes are held at once
+            step = renamed(progress, "Reconstructing", 0, 0.5)
+            after = job.volume(like(filled, scan.views), step, slices=changed, slab_bytes=slab_bytes)
+            del filled
+            before = job.volume(
+                scan.views, renamed(progress, "Reconstructing", 0.5, 1), slab_bytes=slab_bytes
+            )
+            for unchanged in (slice(changed.start), slice(changed.stop, None)):
+                after.voxels[unchanged] = before.voxels[unchanged]
+        with timed(report, "reinsert"):
+            box, outline = outline_metal(
+                shaper, before.voxels, after.voxels, shadows, geometry, grid, job.projector
+            )
+            release_freed_memory()
+            metal, volume, uncorrected = job.blank(sitk.sitkUInt8), after.finished(), before.finished()
+            mask = voxels_of(metal).view(bool)
+            mask[box] = outline
+            reinsertion.put_back(after.voxels[box], before.voxels[box], outline)
+            if frequency_split:
+                reinsertion.split_frequencies(after.voxels, before.voxels, mask, grid)
+        report["metal_mm3"] = round(int(np.count_nonzero(outline)) * math.prod(grid.spacing), 1)
+        volume.SetMetaData("cbctmar.method", f"MAR: {report['segmenter']} trace, {inpainter} fill")
+        return Result(volume, uncorrected, metal, found, report)
 
-    with timed(report, "inpaint"):
-        holes = with_margin(trace, margin)
-        filled, changed = (
-            _filled(filler, job.scan, holes, options, progress),
-            slices_reached(holes, geometry, grid),
-        )
-        del holes
-        release_freed_memory()
-        job.slab_bytes //= 2  # two volumes will be held at once
-    with timed(report, "reconstruct"):
-        volume = job.image(filled, renamed(progress, "Reconstructing", 0, 0.5), changed)
-        del filled
-        uncorrected = job.image(scan.projections, renamed(progress, "Reconstructing", 0.5, 1))
-    with timed(report, "reinsert"):
-        after, before = voxels_of(volume), voxels_of(uncorrected)
-        after[: changed.start], after[changed.stop :] = before[: changed.start], before[changed.stop :]
-        box, outline = outline_metal(shaper, before, after, trace, geometry, grid, job.projector)
-        release_freed_memory()
-        metal = job.blank(sitk.sitkUInt8)
-        mask = voxels_of(metal).view(bool)
-        mask[box] = outline
-        reinsertion.put_back(after, before, mask)
-        if frequency_split:
-            reinsertion.split_frequencies(after, before, mask, grid)
-    report["metal_mm3"] = round(int(np.count_nonzero(mask)) * math.prod(grid.spacing), 1)
-    volume.SetMetaData("cbctmar.method", f"MAR: {report['segmenter']} trace, {inpainter} fill")
-    return Result(volume, uncorrected, metal, trace, report)
+    return _on_best_device(
+        steps, job.scan, job.projector.device, report, stacks=2.5, voxels=2 * math.prod(grid.size)
+    )
 
 
-class _Reconstruction:
-    """Everything about a scan's FDK that is settled once, and noted in the report."""
-
-    def __init__(
-        self, scan: Scan, grid: Grid, window: str, projector: Projector, report: dict[str, Any]
-    ) -> None:
-        self.grid, self.window, self.projector = grid, window, projector
-        self.slab_bytes = SLAB_BYTES
-        coverage = Coverage.of(scan.require_geometry())
-        self.water, origin = estimate_water(scan, projector)
-        self.scan = replace(scan, mu_water=self.water)
-        report |= {
-            "scan": {key: value for key, value in scan.report.items() if key != "warnings"},
-            "warnings": list(scan.report.get("warnings", [])),
-            "handedness_known": scan.report.get("handedness_known", True),
-            "mu_water_per_mm": self.water,
-            "mu_water_from": origin,
-            "orbit": {"kind": coverage.kind, "arc_deg": round(math.degrees(coverage.arc), 2)},
-            "field_of_view_mm": round(2 * coverage.radius, 1),
-            "grid": {key: list(value) for key, value in asdict(grid).items()},
-            "window": window,
-            "backend": projector.name,
-        }
-        for sentence in coverage.warnings():
-            warn(report, sentence)
-        if origin == "assumed":
-            warn(report, "No soft tissue was found to set the HU scale by; give --mu-water or --kv.")
-
-    def blank(self, pixel_type: int) -> sitk.Image:
-        image = blank_image(self.grid, pixel_type)
-        if not self.scan.report.get("handedness_known", True):
-            image.SetMetaData("cbctmar.handedness_known", "false")
-        if self.scan.source:
-            image.SetMetaData("cbctmar.source", self.scan.source)
-        return image
-
-    def image(self, projections: np.ndarray, progress: Progress, slices: slice = slice(None)) -> sitk.Image:
-        """The reconstruction in HU, of which only `slices` are made."""
-        image, geometry = self.blank(sitk.sitkFloat32), self.scan.require_geometry()
-        out, grid = voxels_of(image)[slices], self.grid.cropped((slices, slice(None), slice(None)))
-        fdk(
-            projections,
-            geometry,
-            grid,
-            self.projector,
-            window=self.window,
-            out=out,
-            slab_bytes=self.slab_bytes,
-            progress=progress,
-        )
-        to_hu(out, self.water)
-        return image
-
-
-def _planned_grid(
+def _on_best_device(
+    work: Callable[[Scan], T],
     scan: Scan,
-    voxel: float | None,
-    size: Sequence[int] | None,
-    center: Sequence[float] | None,
+    device: str,
+    report: dict[str, Any],
     *,
-    bytes_per_voxel: int,
     stacks: float,
-) -> Grid:
-    """The grid, once it is known that the job fits: so many bytes a voxel, and so many copies of the scan."""
-    grid = default_grid(scan.require_geometry(), voxel, size, center)
-    check_volume_size(grid.size)
-    fixed = int(stacks * scan.projections.nbytes) + min(scan.projections.nbytes, 2 * SLAB_BYTES)
-    needed = bytes_per_voxel * math.prod(grid.size)
-    shrink = np.cbrt(max(available_memory() - fixed, 1e6) / needed) * 0.97
-    fitting = " x ".join(str(max(int(n * shrink), 1)) for n in grid.size)
-    check_memory(fixed + needed, f"{fitting} voxels of {grid.spacing[0] / shrink:.2g} mm would fit")
-    return grid
+    voxels: int = 0,
+) -> T:
+    """Work with the scan's views on the GPU if it has room for so many stacks and voxels, and the rest.
+
+    Otherwise the data stays in main memory, and goes through the GPU in blocks.
+    """
+    if device != "cpu":
+        report["data_kept_in"] = "GPU memory"
+        needed = int(stacks * scan.projections.nbytes) + 4 * voxels
+        if make_room(needed) and (result := if_it_fits(lambda: work(scan.on(device)))) is not None:
+            return result
+        logger.info("The job does not fit on the GPU, so its data is kept in main memory.")
+    report["data_kept_in"] = "main memory"
+    return work(scan)
 
 
 def _filled(
-    inpainter: Inpainter, scan: Scan, trace: np.ndarray, options: MethodOptions, progress: Progress
-) -> np.ndarray:
-    filled = inpainter.inpaint(scan, trace, progress)
+    inpainter: Inpainter, scan: Scan, trace: Array, options: MethodOptions, progress: Progress
+) -> Array:
+    given: Any = trace if getattr(inpainter, "takes_tensors", False) else as_numpy(trace)
+    filled = inpainter.inpaint(scan, given, progress)
     if options.match_noise:
         from .inpainting.noise import add_matching_noise
 
-        add_matching_noise(filled, trace)
+        filled = as_numpy(filled)
+        add_matching_noise(filled, as_numpy(trace))
     return filled
 
 

@@ -48,12 +48,10 @@ class Scan:
         """The projections where work on them should be done: on the GPU if `on` has put them there."""
         return self.projections if self._uploaded is None else self._uploaded
 
-    def on(self, device: str, **changes: Any) -> Scan:
-        """The scan, with any fields changed, and its `views` on a device. They are uploaded only once."""
-        scan = replace(self, **changes)
-        if device != "cpu":
-            views = scan.projections if "projections" in changes else self.views
-            object.__setattr__(scan, "_uploaded", moved(views, device))
+    def on(self, device: str) -> Scan:
+        """The same scan with its `views` on a device."""
+        scan = replace(self)
+        object.__setattr__(scan, "_uploaded", moved(self.views, device))
         return scan
 
     def require_geometry(self) -> Geometry:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import ExitStack, nullcontext
 
 import numpy as np
 import pytest
@@ -9,40 +10,29 @@ from scipy.ndimage import map_coordinates
 from scipy.spatial.transform import Rotation
 
 from analytic import circle
+from cbctmar.arrays import as_tensor
 from cbctmar.errors import InputError
 from cbctmar.grid import Grid
 from cbctmar.reconstruction import astra as backend
 from cbctmar.reconstruction import backends
 from cbctmar.reconstruction.cpu import CpuProjector
 from cbctmar_cli.main import main
+from pretend_gpu import like_astra, pretend_gpu
 
 GRID = Grid.of(size=(22, 18, 13), voxel=(3.0, 3.5, 4.0), center=(4.0, -3.0, 2.0))
 GEOMETRY = circle(np.arange(0, 360, 33), shape=(30, 44), pixel=(3.0, 3.6)).shifted(columns=1.3, rows=-2)
 
 
-def like_astra(data, out, grid, geometry, *, back):
-    """ASTRA's layout, and the weight in its cone_bp.cu: voxel volume / pixel area x (sdd / depth) squared."""
-    assert data.dtype == out.dtype == np.float32 and out.flags.c_contiguous
-    if back:
-        area = np.prod(geometry.pixel)
-        out[:] = CpuProjector().back(data.transpose(1, 0, 2), geometry, grid) * np.prod(grid.spacing) / area
-    else:
-        out[:] = CpuProjector().forward(data, grid, geometry).transpose(1, 0, 2)
-
-
-@pytest.fixture
-def gpu(monkeypatch):
+@pytest.fixture(params=[True, False], ids=["torch with CUDA", "torch without"])
+def gpu(request):
     """Installs a stand-in for the GPU call, and returns the projector."""
+    with ExitStack() as stack:
 
-    def install(call=like_astra):
-        for module in (backend, backends):
-            monkeypatch.setattr(module, "why_unavailable", lambda: None)
-        monkeypatch.setattr(backend, "run_astra", call)
-        backends.best_projector.cache_clear()
-        return backend.AstraProjector()
+        def install(call=like_astra):
+            stack.enter_context(pretend_gpu(call=call, cuda_in_torch=request.param))
+            return backend.AstraProjector()
 
-    yield install
-    backends.best_projector.cache_clear()
+        yield install
 
 
 @pytest.fixture
@@ -90,12 +80,35 @@ def test_real_tomosipo_hands_astra_the_right_arrays(tomosipo, monkeypatch):
             views[:, view] = 2 * map_coordinates(volume, np.moveaxis(index, -1, 0)[::-1], order=1).sum(axis=0)
 
     monkeypatch.setattr(backend, "why_unavailable", lambda: None)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     monkeypatch.setattr(astra.experimental, "direct_FPBP3D", sample_rays)
     x, y, z = GRID.axes()
     blob = np.exp(-((x - 10) ** 2 + (y + 8) ** 2 + (z - 5) ** 2) / 128).astype(np.float32)
     expected = CpuProjector().forward(blob, GRID, GEOMETRY)
     found = backend.AstraProjector().forward(blob, GRID, GEOMETRY)
     np.testing.assert_allclose(found, expected, atol=0.04 * expected.max())
+
+
+def test_real_tomosipo_hands_astra_the_tensors_own_memory(tomosipo, monkeypatch):
+    import astra
+
+    calls, real = [], backend.run_astra
+    monkeypatch.setattr(astra.experimental, "direct_FPBP3D", lambda _, *arguments: calls.append(arguments))
+    monkeypatch.setattr("torch.cuda.synchronize", lambda: calls.append("wait"))
+    monkeypatch.setattr("torch.cuda.device_of", nullcontext)
+    with pretend_gpu():
+        views, volume = (
+            as_tensor(np.ones(shape, np.float32), "cuda") for shape in ((30, 11, 44), GRID.shape)
+        )
+        real(views, volume, GRID, GEOMETRY, back=True)
+    wait, (*links, mode, direction) = calls
+    assert (wait, mode, direction) == ("wait", 0, "BP")
+    for link, tensor in zip(links, (volume, views), strict=True):
+        assert (link.ptr, link.z, link.y, link.x, link.pitch) == (
+            tensor.data_ptr(),
+            *tensor.shape,
+            4 * link.x,
+        )
 
 
 @pytest.mark.parametrize("memory", [10**9, 9000])

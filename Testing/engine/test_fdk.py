@@ -7,8 +7,8 @@ from scipy.spatial.transform import Rotation
 
 import cbctmar
 from analytic import BONE, CAVITY, MU_WATER, circle, line_integrals, mean_near, scan_of
-from cbctmar import pipeline
 from cbctmar.methods import WINDOWS
+from cbctmar.reconstruction.imaging import Imaging
 
 RNG = np.random.default_rng(1)
 ORBITS = {
@@ -79,7 +79,7 @@ def test_truncated_anatomy_has_no_bright_rim_and_air_lies_outside_the_field():
 def test_slabs_and_a_region_of_interest_give_the_same_voxels(monkeypatch):
     scan = scan_of(circle())
     whole = sitk.GetArrayFromImage(cbctmar.reconstruct(scan, voxel=1, size=(60, 60, 60)))
-    monkeypatch.setattr(pipeline, "SLAB_BYTES", scan.projections.nbytes // 3)
+    monkeypatch.setitem(Imaging.volume.__kwdefaults__, "slab_bytes", scan.projections.nbytes // 3)
     part = cbctmar.reconstruct(scan, voxel=1, size=(20, 30, 40), center=(20, -15, 10))
     np.testing.assert_allclose(sitk.GetArrayViewFromImage(part), whole[20:, :30, 40:], atol=0.1)
 

@@ -1,8 +1,11 @@
 """Harmonic interpolation: the smoothest surface that meets the rim of the trace on all sides."""
 
+from functools import cache
+from typing import Any
+
 import numpy as np
 
-from ..arrays import takes_tensors
+from ..arrays import Kind, as_tensor, like, on_gpu, takes_tensors
 from ..boxes import bounding_box
 from ..jit import kernel
 from ..methods import MethodOptions
@@ -13,16 +16,24 @@ _SWEEPS, _MOST_SWEEPS = 16, 128
 
 
 class Interpolation:
+    takes_tensors = True
+
     def __init__(self, options: MethodOptions) -> None:
         pass
 
-    def inpaint(self, scan: Scan, trace: np.ndarray, progress: Progress = silent) -> np.ndarray:
-        return interpolate(scan.projections, trace, progress)
+    def inpaint(self, scan: Scan, trace: Kind, progress: Progress = silent) -> Kind:
+        return like(interpolate(scan.views, trace, progress), trace)
 
 
 @takes_tensors
-def interpolate(views: np.ndarray, trace: np.ndarray, progress: Progress = silent) -> np.ndarray:
+def interpolate(views: Any, trace: Any, progress: Progress = silent) -> Any:
     """A float32 copy of views [view, row, column] with the trace filled. A view that is all trace is kept."""
+    if on_gpu(views):
+        from .interpolation_gpu import interpolate_on_gpu
+
+        return interpolate_on_gpu(
+            views, as_tensor(trace, views.device), lambda level: _factors(level).tolist(), progress
+        )
     filled = np.empty(views.shape, np.float32)
 
     def fill(index: int) -> None:
@@ -39,11 +50,18 @@ def interpolated_view(view: np.ndarray, holes: np.ndarray) -> np.ndarray:
     return _harmonic(np.array(view, np.float32, order="C"), np.array(holes, bool, order="C"))
 
 
-def _harmonic(values: np.ndarray, holes: np.ndarray, sweeps: int = _SWEEPS) -> np.ndarray:
+@cache
+def _factors(level: int) -> np.ndarray:
+    """The over-relaxation of each sweep, for an image halved `level` times."""
+    sweeps = min(_SWEEPS << level, _MOST_SWEEPS)
+    return np.array([1, *[1 + np.exp(-7 / sweeps)] * (sweeps - 2), 1], np.float32)
+
+
+def _harmonic(values: np.ndarray, holes: np.ndarray, level: int = 0) -> np.ndarray:
     """Solve Laplace's equation in the holes, in place, starting from the answer at half the size."""
     if holes.any() and not holes.all():
         means, empty = _halved(values, holes)
-        _relax(values, holes, _harmonic(means, empty, min(2 * sweeps, _MOST_SWEEPS)), sweeps)
+        _relax(values, holes, _harmonic(means, empty, level + 1), _factors(level))
     return values
 
 
@@ -66,7 +84,7 @@ def _halved(values: np.ndarray, holes: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 @kernel
-def _relax(values: np.ndarray, holes: np.ndarray, coarse: np.ndarray, sweeps: int) -> None:
+def _relax(values: np.ndarray, holes: np.ndarray, coarse: np.ndarray, factors: np.ndarray) -> None:
     """Red-black over-relaxation. Beyond the image's edge a pixel is its own neighbour."""
     rows, columns = values.shape
     stencils = np.empty((np.count_nonzero(holes), 5), np.uint32)
@@ -83,8 +101,7 @@ def _relax(values: np.ndarray, holes: np.ndarray, coarse: np.ndarray, sweeps: in
                     stencils[count, 4] = at + columns * (row < rows - 1)
                     count += 1
     flat = values.reshape(-1)
-    for sweep in range(sweeps):
-        factor = np.float32(1 + np.exp(-7 / sweeps) if 0 < sweep < sweeps - 1 else 1.0)
+    for factor in factors:
         for i in range(count):
             around = flat[stencils[i, 1]] + flat[stencils[i, 2]] + flat[stencils[i, 3]] + flat[stencils[i, 4]]
             flat[stencils[i, 0]] += factor * (np.float32(0.25) * around - flat[stencils[i, 0]])

@@ -1,21 +1,29 @@
 """The `astra` backend: ASTRA's CUDA projectors through tomosipo 0.7. Both are GPL-3 and opt-in."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
+from ..arrays import Array, as_float32, empty, library, like, moved, on_gpu, run_beside, store, takes_tensors
 from ..errors import InputError
 from ..geometry import Geometry
+from ..gpu_memory import GpuFull, if_it_fits, make_room
 from ..grid import Grid
 from ..methods import Views
-from ..progress import Progress, run_threaded, silent
+from ..progress import Progress, silent
 
 LARGEST_BLOCK_BYTES = 2**31
 """A job is halved until its views and its slab each fit in this, and again whenever the GPU fails."""
 
 SMALLEST_BLOCK_BYTES = 2**24
+_LONGEST_TEXTURE = 16_384
+_TEXTURE_SPARE = 1.1
+_BATCH_PIXELS, _BATCH_VIEWS = 2**24, 64
+_NEGATIVE_ZERO = -(2**31)
 
 
 def why_unavailable() -> str | None:
@@ -52,35 +60,51 @@ def tomosipo_geometries(grid: Grid, geometry: Geometry) -> tuple[Any, Any]:
     return volume, cone
 
 
-def run_astra(data: np.ndarray, out: np.ndarray, grid: Grid, geometry: Geometry, *, back: bool) -> None:
-    """One call of ASTRA, whose projections are [row, view, column]. A failure leaves `out` as it was."""
+def run_astra(data: Array, out: Array, grid: Grid, geometry: Geometry, *, back: bool) -> None:
+    """One call of ASTRA, whose projections are [row, view, column]. A failure leaves `out` as it was.
+
+    The result replaces an array, and is added to a tensor on the GPU, which ASTRA would otherwise clear
+    before it fails.
+    """
     import astra
     import tomosipo as ts
 
-    operator = ts.operator(*tomosipo_geometries(grid, geometry))
+    if on_gpu(out):
+        # ASTRA works on streams of its own, and waits for them before it returns.
+        library(out).cuda.synchronize()
+    operator = ts.operator(*tomosipo_geometries(grid, geometry), additive=on_gpu(out))
     try:
-        # ASTRA links only writable arrays, even to read them.
-        (operator.T if back else operator)(np.require(data, np.float32, ["C", "W"]), out=out)
+        (operator.T if back else operator)(data, out=out)
     finally:
         astra.projector3d.delete(operator.astra_projector)
 
 
 class AstraProjector:
+    """Data in main memory goes through the GPU a block at a time. Without CUDA in torch, ASTRA moves it."""
+
     name = "astra"
-    device = "cpu"
 
     def __init__(self) -> None:
         if reason := why_unavailable():
             raise InputError(f"The astra backend cannot run because {reason}; use --backend cpu.")
+        import torch
 
-    def forward(
-        self, volume: np.ndarray, grid: Grid, geometry: Geometry, progress: Progress = silent
-    ) -> np.ndarray:
-        projections = np.zeros((len(geometry), *geometry.shape), np.float32)
-        for views, _, block in _blocks(volume, grid, geometry, progress, back=False):
-            projections[views] += block.transpose(1, 0, 2)
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+
+    @takes_tensors
+    def forward(self, volume: Any, grid: Grid, geometry: Geometry, progress: Progress = silent) -> Any:
+        projections = empty((len(geometry), *geometry.shape), volume)
+
+        def project(views: slice, slab: slice, cone: Geometry, part: Grid) -> bool:
+            block = _projected(as_float32(moved(volume[slab], self.device)), part, cone, back=False)
+            if block is not None:
+                _gather(projections[views], block.swapaxes(0, 1), first=slab.start == 0)
+            return block is not None
+
+        _in_blocks(project, grid, geometry, partial(progress, "Projecting"))
         return projections
 
+    @takes_tensors
     def back(
         self,
         projections: Views,
@@ -88,41 +112,63 @@ class AstraProjector:
         grid: Grid,
         progress: Progress = silent,
         *,
-        radius: float = float("inf"),
-        out: np.ndarray | None = None,
-    ) -> np.ndarray:
-        volume = np.empty(grid.shape, np.float32) if out is None else out
-        volume.fill(0)
-        for _, slab, block in _blocks(projections, grid, geometry, progress, back=True):
-            volume[slab] += block
+        radius: float = math.inf,
+        out: Any = None,
+    ) -> Any:
+        volume = empty(grid.shape, projections) if out is None else out
         x, y, _ = grid.axes()
-        volume[:, np.hypot(x, y)[0] > radius] = 0
+        wanted = np.hypot(x, y) <= radius
+
+        def project(views: slice, slab: slice, cone: Geometry, part: Grid) -> bool:
+            block = _projected(self._weighted(projections, views.start, cone, part), part, cone, back=True)
+            if block is not None:
+                block *= like(wanted, block)
+                _gather(volume[slab], block, first=views.start == 0)
+            return block is not None
+
+        _in_blocks(project, grid, geometry, partial(progress, "Back-projecting"))
         return volume
 
+    def _weighted(self, views: Views, first: int, geometry: Geometry, grid: Grid) -> Any:
+        """Views in ASTRA's layout. It weights each by the voxel's volume over the pixel's area: undo that."""
+        areas = np.linalg.norm(np.cross(geometry.u, geometry.v), axis=1)
+        weights = moved((areas / np.prod(grid.spacing)).astype(np.float32)[:, None, None], self.device)
+        count, (rows, columns) = len(geometry), geometry.shape
+        weighted = empty((rows, count, columns), weights)
+        step = int(np.clip(_BATCH_PIXELS // (rows * columns), 1, _BATCH_VIEWS)) if on_gpu(weighted) else 1
 
-def _blocks(
-    data: Any, grid: Grid, geometry: Geometry, progress: Progress, *, back: bool
-) -> Iterator[tuple[slice, slice, np.ndarray]]:
-    """Runs of views and slabs of the volume, each with its share of the result."""
+        def weigh(start: int) -> None:
+            stop = min(start + step, count)
+            batch = views[slice(first + start, first + stop) if on_gpu(weighted) else first + start]
+            weighted[:, start:stop] = (moved(batch, self.device) * weights[start:stop]).swapaxes(0, 1)
+
+        run_beside(weighted, weigh, range(0, count, step))
+        return weighted
+
+
+def _in_blocks(
+    project: Callable[[slice, slice, Geometry, Grid], bool],
+    grid: Grid,
+    geometry: Geometry,
+    progress: Callable[[float], None],
+) -> None:
+    """Project each run of views with each slab of the volume, lowest first, halving those that fail."""
     waiting = [(slice(0, len(geometry)), slice(0, grid.shape[0]))]
     done = 0
     while waiting:
         views, slab = waiting.pop()
         cone, part = geometry[views], grid.cropped((slab, slice(None), slice(None)))
-        view_bytes, slab_bytes = 4 * len(cone) * np.prod(cone.shape), 4 * np.prod(part.shape)
         # One view or one slice cannot be halved, so it does not count towards being too large.
-        view_bytes, slab_bytes = view_bytes * (len(cone) > 1), slab_bytes * (part.shape[0] > 1)
-        largest = max(view_bytes, slab_bytes)
-        block = None
-        if largest <= LARGEST_BLOCK_BYTES:
-            block = _back(data, views.start, part, cone) if back else _forward(data[slab], part, cone)
-        if block is not None and np.isfinite(block.sum()):
-            yield views, slab, block
+        view_bytes = 4 * len(cone) * math.prod(cone.shape) * (len(cone) > 1)
+        slab_bytes = 4 * math.prod(part.shape) * (part.shape[0] > 1)
+        largest, too_many = max(view_bytes, slab_bytes), len(cone) > _LONGEST_TEXTURE
+        allowed = largest <= LARGEST_BLOCK_BYTES and not too_many
+        if allowed and if_it_fits(partial(project, views, slab, cone, part)):
             done += len(cone) * part.shape[0]
-            progress("Back-projecting" if back else "Projecting", done / len(geometry) / grid.shape[0])
-        elif block is not None and largest <= SMALLEST_BLOCK_BYTES:
-            raise InputError("ASTRA gave no result, so the GPU is full or unsupported; use --backend cpu.")
-        elif view_bytes > slab_bytes:
+            progress(done / len(geometry) / grid.shape[0])
+        elif allowed and largest <= SMALLEST_BLOCK_BYTES:
+            raise GpuFull("ASTRA gave no result, so the GPU is full or unsupported; use --backend cpu.")
+        elif too_many or view_bytes > slab_bytes:
             waiting += [(half, slab) for half in _halves(views)]
         else:
             waiting += [(views, half) for half in _halves(slab)]
@@ -133,20 +179,24 @@ def _halves(span: slice) -> tuple[slice, slice]:
     return slice(middle, span.stop), slice(span.start, middle)
 
 
-def _forward(volume: np.ndarray, grid: Grid, geometry: Geometry) -> np.ndarray:
-    """ASTRA fails silently, so outputs start as NaN."""
-    out = np.full((geometry.shape[0], len(geometry), geometry.shape[1]), np.nan, np.float32)
-    run_astra(volume, out, grid, geometry, back=False)
-    return out
+def _gather(total: Any, block: Array, *, first: bool) -> None:
+    if first:
+        store(total, block)
+    else:
+        total += like(block, total)
 
 
-def _back(views: Views, first: int, grid: Grid, geometry: Geometry) -> np.ndarray:
-    """ASTRA weights each view by the voxel's volume over the pixel's area, which is undone here."""
-    weights = np.linalg.norm(np.cross(geometry.u, geometry.v), axis=1) / np.prod(grid.spacing)
-    weighted = np.empty((geometry.shape[0], len(geometry), geometry.shape[1]), np.float32)
-    run_threaded(
-        lambda i: np.multiply(views[first + i], float(weights[i]), out=weighted[:, i]), range(len(geometry))
-    )
-    out = np.full(grid.shape, np.nan, np.float32)
-    run_astra(weighted, out, grid, geometry, back=True)
-    return out
+def _projected(data: Any, grid: Grid, geometry: Geometry, *, back: bool) -> Any:
+    """ASTRA's result beside `data`, or None. It fails silently, so it is given an output it cannot make."""
+    shape = grid.shape if back else (geometry.shape[0], len(geometry), geometry.shape[1])
+    if not on_gpu(data):
+        out = np.full(shape, np.nan, np.float32)
+        # ASTRA links only writable arrays, even to read them.
+        run_astra(np.require(data, np.float32, ["C", "W"]), out, grid, geometry, back=back)
+        return out if np.isfinite(out.sum()) else None
+    # Adding to a negative zero changes it, even if a plain zero is added.
+    data, bits = data.contiguous(), empty(shape, data, "int32").fill_(_NEGATIVE_ZERO)
+    if not make_room(int(_TEXTURE_SPARE * 4 * data.numel())):  # ASTRA copies its input into a texture.
+        return None
+    run_astra(data, bits.view(data.dtype), grid, geometry, back=back)
+    return bits.view(data.dtype) if int(bits.max()) != _NEGATIVE_ZERO else None

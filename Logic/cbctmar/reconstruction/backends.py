@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 
+from ..arrays import as_numpy, moved
 from ..errors import InputError
 from ..geometry import Geometry
 from ..grid import Grid
@@ -66,12 +67,11 @@ def compare_with_cpu(projector: Projector, *, side: int, progress: Progress = si
     views, volumes, seconds = [], [], {}
     for backend in (CpuProjector(), projector):
         started = time.perf_counter()
-        views.append(
-            backend.forward(water, grid, geometry, renamed(progress, f"Projecting on {backend.name}"))
-        )
+        step = renamed(progress, f"Projecting on {backend.name}")
+        views.append(as_numpy(backend.forward(moved(water, backend.device), grid, geometry, step)))
         projected = time.perf_counter()
         step = renamed(progress, f"Reconstructing on {backend.name}")
-        volumes.append(fdk(views[0], geometry, grid, backend, progress=step))
+        volumes.append(as_numpy(fdk(moved(views[0], backend.device), geometry, grid, backend, progress=step)))
         seconds[backend.name] = {"forward": projected - started, "fdk": time.perf_counter() - projected}
     forward = np.abs(views[1] - views[0]).max() / views[0].max()
     return Agreement(float(forward), 1000 * float(np.abs(volumes[1] - volumes[0]).max()), seconds)

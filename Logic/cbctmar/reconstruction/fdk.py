@@ -1,56 +1,66 @@
 """Feldkamp, Davis and Kress's reconstruction, on any projector."""
 
+import math
 from itertools import product
+from typing import Any
 
 import numpy as np
 
-from ..arrays import takes_tensors
+from ..arrays import empty, like, moved, on_gpu, takes_tensors
 from ..geometry import Geometry
 from ..grid import Grid
 from ..methods import WINDOWS, Projector
 from ..progress import Progress, renamed, run_threaded, silent
+from ..resampling import coarser
 from .field_of_view import Coverage
 from .filtering import RampFilter
-from .upright import bin_views, homographies, resampled, squared_geometry, squared_up, upright
+from .upright import homographies, resampled, squared_geometry, squaring, upright
 
 SLAB_BYTES = 600_000_000
 """The volume is made in slabs along z, so that the filtered rows held at once take about this much."""
 
+_GPU_SLAB_BYTES = 2**31
+
 
 @takes_tensors
 def fdk(
-    projections: np.ndarray,
+    projections: Any,
     geometry: Geometry,
     grid: Grid,
     projector: Projector,
     *,
     window: str = WINDOWS[0],
     masked: bool = True,
-    out: np.ndarray | None = None,
+    out: Any = None,
     slab_bytes: int = SLAB_BYTES,
     progress: Progress = silent,
-) -> np.ndarray:
-    """Attenuation per mm on `grid`, as [z, y, x].
+) -> Any:
+    """Attenuation per mm on `grid`, as [z, y, x]: an array or a tensor, like the projections.
 
     Voxels outside the field of view are 0 if `masked`. Otherwise they hold an estimate, made by
     extending the views.
     """
     coverage = Coverage.of(geometry)
     radius = coverage.radius if masked else 0.6 * coverage.sod
-    volume = np.empty(grid.shape, np.float32) if out is None else out
+    volume = empty(grid.shape, projections) if out is None else out
     slices, bins = grid.size[2], _bins(geometry, coverage, grid)
-    slabs = min(-(-projections.nbytes // (bins[0] * bins[1] * slab_bytes)), slices)
+    slab_bytes = slab_bytes if projector.device == "cpu" else _GPU_SLAB_BYTES
+    slabs = min(-(-4 * math.prod(projections.shape) // (bins[0] * bins[1] * slab_bytes)), slices)
     for slab in range(slabs):
         part = slice(slices * slab // slabs, slices * (slab + 1) // slabs)
         box = grid.cropped((part, slice(None), slice(None)))
-        views = _FilteredViews(projections, geometry, coverage, box, bins, window, masked)
+        views = _FilteredViews(projections, geometry, coverage, box, bins, window, masked, projector.device)
         report = renamed(progress, "Reconstructing", slab / slabs, (slab + 1) / slabs)
         projector.back(views, views.geometry, box, report, radius=radius, out=volume[part])
     if masked:
         x, y, z = grid.axes()
         bottom, top = coverage.heights(np.minimum(np.hypot(x[0], y[0]), radius))
-        ends = np.flatnonzero((z < bottom.max()) | (z > top.min()))
-        run_threaded(lambda k: np.copyto(volume[k], 0, where=(z[k] < bottom) | (z[k] > top)), ends)
+        if on_gpu(volume):
+            z, bottom, top = (like(heights, volume) for heights in (z, bottom, top))
+            volume.masked_fill_((z < bottom) | (z > top), 0)
+        else:
+            ends = np.flatnonzero((z < bottom.max()) | (z > top.min()))
+            run_threaded(lambda k: np.copyto(volume[k], 0, where=(z[k] < bottom) | (z[k] > top)), ends)
     return volume
 
 
@@ -69,16 +79,18 @@ class _FilteredViews:
 
     def __init__(
         self,
-        projections: np.ndarray,
+        projections: Any,
         geometry: Geometry,
         coverage: Coverage,
         grid: Grid,
         bins: list[int],
         window: str,
         masked: bool,
+        device: str,
     ) -> None:
-        self._views, geometry = squared_up(projections, geometry)
-        self._bins, geometry = bins, geometry.binned(*bins)
+        self._views, self._device, self._bins = projections, device, bins
+        self._turn, geometry = squaring(geometry)
+        geometry = geometry.binned(*bins)
         level = upright(geometry)
         rows, columns = level.shape
 
@@ -101,6 +113,6 @@ class _FilteredViews:
         self._filter = RampFilter(level, coverage, window, beyond)
         self.geometry = level.cropped(rows=(0, stop - first), columns=(-beyond[0], columns + beyond[1]))
 
-    def __getitem__(self, index: int) -> np.ndarray:
-        view = bin_views(self._views[index], *self._bins)
+    def __getitem__(self, index: Any) -> Any:
+        view = coarser(self._turn(moved(self._views[index], self._device)), self._bins)
         return self._filter(resampled(view, self._to_real[index], self._shape, cubic=True), index)

@@ -1,8 +1,11 @@
 """FDK's work on one view: extend truncated rows, weight, and apply the ramp filter."""
 
+from typing import Any
+
 import numpy as np
 from scipy import fft
 
+from ..arrays import as_float32, library, like, on_gpu
 from ..errors import InputError
 from ..geometry import Geometry
 from ..jit import kernel
@@ -52,18 +55,43 @@ class RampFilter:
         self._pitch = geometry.pixel[0] * float(np.mean(geometry.sod / geometry.sdd))
         self._edges = np.abs(geometry.sod[:, None] * np.sin(fan[:, [self._reach, -self._reach - 1]]))
 
-    def __call__(self, view: np.ndarray, index: int) -> np.ndarray:
+    def __call__(self, views: Any, index: Any) -> Any:
+        """One view and its number or, on a GPU, a stack of views and their slice."""
         # Each row goes on as the shadow of the centred water cylinder that has the row's value at the edge.
-        values = np.maximum(np.stack([view[:, :3].mean(axis=1), view[:, -3:].mean(axis=1)], axis=1), 0)
-        edges = self._edges[index]
-        lengths = (np.hypot(edges, values / (2 * _MU_BEYOND)) - edges) / self._pitch
-        lengths = np.minimum(np.maximum(lengths, self._reach / 8), self._reach).astype(np.float32)
-        margin = max(int(lengths.max()) + 1, *self._beyond)
-        length = fft.next_fast_len(
-            2 * self._columns + max(self._beyond) + margin + int(lengths.max()), real=True
-        )
+        xp = library(views)
+        values = xp.stack([views[..., :3].mean(-1), views[..., -3:].mean(-1)], -1).clip(min=0)
+        edges = like(self._edges[index][..., None, :], views)
+        lengths = (xp.hypot(edges, values / (2 * _MU_BEYOND)) - edges) / self._pitch
+        lengths = as_float32(lengths.clip(self._reach / 8, self._reach))
+        return (self._on_gpu if on_gpu(views) else self._on_cpu)(views, index, values, lengths)
+
+    def _layout(self, longest: int) -> tuple[int, int, np.ndarray]:
+        """For extensions up to so long: a row's first column, the padded length, and the filter."""
+        margin = max(longest + 1, *self._beyond)
+        length = fft.next_fast_len(2 * self._columns + max(self._beyond) + margin + longest, real=True)
         if length not in self._spectra:
             self._spectra[length] = ramp_filter(length, self._window)
+        return margin, length, self._spectra[length]
+
+    def _on_gpu(self, views: Any, index: slice, values: Any, lengths: Any) -> Any:
+        """Every row is given room for the longest extension, so that one FFT plan serves all."""
+        torch, reach = library(views), self._reach
+        margin, length, ramp = self._layout(reach)
+        away = like(np.arange(1, reach + 1, dtype=np.float32), views)
+        ends = values[..., None] * (1 - away / lengths[..., None]).clip(min=0).sqrt()
+        lines = torch.cat([ends[:, :, 0].flip(-1), views, ends[:, :, 1]], -1)
+        weights, run_squared, rise_squared = (
+            like(term[index], views) for term in (self._weights, self._run_squared, self._rise_squared)
+        )
+        lines *= weights[:, None] / (run_squared[:, None] + rise_squared[:, :, None]).sqrt()
+        padded = torch.nn.functional.pad(lines, (margin - reach, length - margin - self._columns - reach))
+        spectrum = torch.fft.rfft(padded)
+        spectrum *= like(ramp, views)
+        low, high = self._beyond
+        return torch.fft.irfft(spectrum, length)[..., margin - low : margin + self._columns + high]
+
+    def _on_cpu(self, view: np.ndarray, index: int, values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        margin, length, ramp = self._layout(int(lengths.max()))
         low, high = self._beyond
         filtered = np.empty((len(view), low + self._columns + high), np.float32)
         terms = self._weights[index], self._run_squared[index]
@@ -80,7 +108,7 @@ class RampFilter:
                 margin,
             )
             spectrum = fft.rfft(padded)
-            spectrum *= self._spectra[length]
+            spectrum *= ramp
             filtered[rows] = fft.irfft(spectrum, length)[:, margin - low : margin + self._columns + high]
         return filtered
 

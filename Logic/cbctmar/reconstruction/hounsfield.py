@@ -1,7 +1,10 @@
 """Water's attenuation, and Hounsfield units."""
 
+from typing import Any
+
 import numpy as np
 
+from ..arrays import as_numpy, on_gpu
 from ..grid import Grid
 from ..methods import Projector
 from ..progress import run_threaded
@@ -44,13 +47,14 @@ def _soft_tissue_peak(scan: Scan, projector: Projector) -> float | None:
     views = np.argsort(coverage.angles)[:: max(len(geometry) // 120, 1)]
     skip = max(min(max(geometry.shape) // 192, min(geometry.shape) // 8), 1)
     sparse = geometry[views].binned(skip, skip)
-    samples = scan.projections[:, skip // 2 :: skip, skip // 2 :: skip][views]
+    samples = scan.views[:, skip // 2 :: skip, skip // 2 :: skip][views]
     bottom, top = coverage.heights()
     voxel = coverage.radius / 48
     grid = Grid.of(
         size=(96, 96, 32), voxel=(voxel, voxel, (top - bottom) / 48), center=(0, 0, (bottom + top) / 2)
     )
-    values = fdk(samples[:, : sparse.shape[0], : sparse.shape[1]], sparse, grid, projector, window="hann")
+    samples = samples[:, : sparse.shape[0], : sparse.shape[1]]
+    values = as_numpy(fdk(samples, sparse, grid, projector, window="hann"))
     logs = np.log(values[values > _PLAUSIBLE[0]])
     counts, edges = np.histogram(logs, np.arange(np.log(_PLAUSIBLE[0]), np.log(_PLAUSIBLE[1]), 0.005))
     smooth = np.convolve(counts, np.hanning(13), "same")
@@ -63,12 +67,15 @@ def _soft_tissue_peak(scan: Scan, projector: Projector) -> float | None:
     return float(np.exp(np.median(logs[np.abs(logs - edges[chosen]) < 0.025])))
 
 
-def to_hu(mu: np.ndarray, mu_water: float) -> np.ndarray:
+def to_hu(mu: Any, mu_water: float) -> Any:
     """Turn a volume of attenuations into HU in place, and return it."""
 
-    def convert(plane: np.ndarray) -> None:
+    def convert(plane: Any) -> None:
         plane *= 1000 / mu_water
         plane -= 1000
 
-    run_threaded(convert, np.array_split(mu, max(min(mu.size >> 18, len(mu)), 1)))
+    if on_gpu(mu):
+        convert(mu)
+    else:
+        run_threaded(convert, np.array_split(mu, max(min(mu.size >> 18, len(mu)), 1)))
     return mu

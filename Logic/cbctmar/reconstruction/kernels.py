@@ -3,6 +3,8 @@
 A column store is a float32 array [a, b, GAP + samples] with a border of empty columns; see `cpu.py`.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -191,6 +193,17 @@ def forward_project_block(
                 views[view, row, column0 + fan % width] = sums[fan, row]
 
 
+@njit(inline="always")
+def tap_weights(t: Any, bend: Any, one: Any) -> tuple[Any, Any, Any, Any]:
+    """The weights of four samples, for a place `t` past the second.
+
+    `bend` is 0.5 for Catmull-Rom and 0 for linear. `one` keeps the arithmetic in the caller's precision.
+    """
+    rest = one - t
+    bow = t * rest * bend
+    return -bow * rest, rest + bow * (rest + rest - t), t + bow * (t + t - rest), -bow * t
+
+
 @kernel
 def warp(view: np.ndarray, homography: np.ndarray, out: np.ndarray, cubic: bool) -> None:
     """Sample `view` where `homography` takes each (column, row, 1) of `out`, repeating its edges."""
@@ -207,13 +220,11 @@ def warp(view: np.ndarray, homography: np.ndarray, out: np.ndarray, cubic: bool)
             for i in range(width):
                 at = min(max((slope * f32(i) + base) / (tilt * f32(i) + depth), f32(0)), f32(last))
                 cell = np.int32(at)
-                t = at - f32(cell)
-                bend = t * (f32(1) - t) * f32(0.5 if cubic else 0.0)  # Catmull-Rom's departure from linear
+                taps = tap_weights(at - f32(cell), f32(0.5 if cubic else 0.0), f32(1))
                 index[axis, 0, i], index[axis, 1, i] = max(int(cell) - 1, 0), cell
                 index[axis, 2, i], index[axis, 3, i] = min(int(cell) + 1, last), min(int(cell) + 2, last)
-                weight[axis, 0, i], weight[axis, 3, i] = -bend * (f32(1) - t), -bend * t
-                weight[axis, 1, i] = f32(1) - t + bend * (f32(2) - f32(3) * t)
-                weight[axis, 2, i] = t + bend * (f32(3) * t - f32(1))
+                weight[axis, 0, i], weight[axis, 3, i] = taps[0], taps[3]
+                weight[axis, 1, i], weight[axis, 2, i] = taps[1], taps[2]
         for i in range(width):
             total = f32(0)
             if cubic:

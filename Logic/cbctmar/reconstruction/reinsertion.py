@@ -10,8 +10,7 @@ from ..progress import run_threaded
 
 def put_back(corrected: np.ndarray, uncorrected: np.ndarray, metal: np.ndarray) -> None:
     """Give the metal's voxels their uncorrected values, in place."""
-    if box := bounding_box(metal):
-        np.copyto(corrected[box], uncorrected[box], where=metal[box])
+    np.copyto(corrected, uncorrected, where=metal)
 
 
 def split_frequencies(corrected: np.ndarray, uncorrected: np.ndarray, metal: np.ndarray, grid: Grid) -> None:

@@ -1,37 +1,49 @@
 """Where in the volume a trace casts its shadow."""
 
+from typing import Any
+
 import numpy as np
 
-from ..arrays import takes_tensors
+from ..arrays import Array, as_numpy, empty, library, moved, takes_tensors
 from ..boxes import bounding_box
 from ..geometry import Geometry
 from ..grid import Grid
 from ..methods import Projector
+from ..resampling import coarser
 from .field_of_view import Coverage
-from .upright import bin_views, binning_for, squared_up
+from .upright import binning_for, squared_up
 
 
 class _BinnedViews:
-    def __init__(self, views: np.ndarray, factor: int) -> None:
-        self._views, self._factor = views, factor
+    def __init__(self, views: Array, factor: int, device: str) -> None:
+        self._views, self._factors, self._device = views, (factor, factor), device
 
-    def __getitem__(self, index: int) -> np.ndarray:
-        return bin_views(self._views[index], self._factor, self._factor)
+    def __getitem__(self, index: Any) -> Any:
+        return coarser(moved(self._views[index], self._device), self._factors)
+
+
+def all_ones(geometry: Geometry, projector: Projector) -> Any:
+    """Views that hold 1 everywhere, and take no memory."""
+    one = moved(np.ones(1, np.float32), projector.device)
+    return library(one).broadcast_to(one, (len(geometry), *geometry.shape))
 
 
 @takes_tensors
-def hidden_share(trace: np.ndarray, geometry: Geometry, grid: Grid, projector: Projector) -> np.ndarray:
+def hidden_share(trace: Any, geometry: Geometry, grid: Grid, projector: Projector) -> Any:
     """For each voxel, the share of the views that see it in which it lies behind the trace."""
     factor = binning_for(min(grid.spacing), geometry)
     geometry = geometry.binned(factor, factor)
-    hidden = projector.back(_BinnedViews(trace, factor), geometry, grid)
-    seen = projector.back(np.broadcast_to(np.float32(1), (len(geometry), *geometry.shape)), geometry, grid)
-    return hidden / np.maximum(seen, 0.1 * len(geometry), out=seen)
+    hidden, seen = (
+        projector.back(views, geometry, grid, out=empty(grid.shape, trace))
+        for views in (_BinnedViews(trace, factor, projector.device), all_ones(geometry, projector))
+    )
+    hidden /= library(seen).clip(seen, 0.1 * len(geometry), None, out=seen)
+    return hidden
 
 
-def heights_reached(trace: np.ndarray, geometry: Geometry, radius: float) -> tuple[float, float]:
+def heights_reached(trace: Array, geometry: Geometry, radius: float) -> tuple[float, float]:
     """The lowest and highest z, within `radius` of the axis, of the detector rows that a trace touches."""
-    anywhere, geometry = squared_up(trace.max(axis=0), geometry)
+    anywhere, geometry = squared_up(as_numpy(trace.any(0)), geometry)
     rows = (bounding_box(anywhere) or (slice(0, 0),))[0]
     height, width = geometry.shape
     rays = np.array(
@@ -46,7 +58,7 @@ def heights_reached(trace: np.ndarray, geometry: Geometry, radius: float) -> tup
     return float(heights.min()), float(heights.max())
 
 
-def slices_reached(trace: np.ndarray, geometry: Geometry, grid: Grid) -> slice:
+def slices_reached(trace: Array, geometry: Geometry, grid: Grid) -> slice:
     """The slices of a grid, at least one, whose reconstruction can depend on the pixels of a trace."""
     spare = 4 * max(grid.spacing[2], *geometry.pixel)  # for binning and interpolation
     bottom, top = heights_reached(trace, geometry, Coverage.of(geometry).radius)

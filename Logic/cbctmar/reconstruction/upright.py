@@ -4,33 +4,52 @@ Flips and a transposition come first, and lose nothing. What is left (roll, tilt
 onto a virtual detector that the same source sees.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from ..arrays import Kind, is_tensor, like, on_gpu, take
 from ..errors import InputError
 from ..geometry import Geometry
 from ..resampling import coarser
-from .kernels import warp
+from .kernels import tap_weights, warp
 
 _TOLERANCE_PIXELS = 0.01
 
 
-def squared_up(views: np.ndarray, geometry: Geometry) -> tuple[np.ndarray, Geometry]:
-    """`views` [..., row, column], not copied, turned so that v points up z as nearly as it can."""
-    if (
-        np.abs(geometry.u[:, 2]).mean() / geometry.pixel[0]
-        > np.abs(geometry.v[:, 2]).mean() / geometry.pixel[1]
-    ):
-        views, geometry = views.swapaxes(-1, -2), geometry.transposed()
-    if geometry.v[:, 2].mean() < 0:
-        views, geometry = views[..., ::-1, :], replace(geometry, v=-geometry.v)
-    return views, geometry
+def lies_sideways(geometry: Geometry) -> bool:
+    """Whether the rotation axis runs along the detector's rows."""
+    along_u, along_v = (np.abs(step[:, 2]).mean() for step in (geometry.u, geometry.v))
+    return bool(along_u / geometry.pixel[0] > along_v / geometry.pixel[1])
+
+
+def squaring(geometry: Geometry) -> tuple[Callable[[Any], Any], Geometry]:
+    """How to turn views [..., row, column] so that v points up z as nearly as it can, and the new geometry.
+
+    An array is never copied, but a tensor is if it has to be flipped.
+    """
+    swap = lies_sideways(geometry)
+    geometry = geometry.transposed() if swap else geometry
+    flip = geometry.v[:, 2].mean() < 0
+
+    def turn(views: Any) -> Any:
+        views = views.swapaxes(-1, -2) if swap else views
+        if flip:
+            return views.flip(-2) if is_tensor(views) else views[..., ::-1, :]
+        return views
+
+    return turn, replace(geometry, v=-geometry.v) if flip else geometry
+
+
+def squared_up(views: Kind, geometry: Geometry) -> tuple[Kind, Geometry]:
+    turn, geometry = squaring(geometry)
+    return turn(views), geometry
 
 
 def squared_geometry(geometry: Geometry) -> Geometry:
-    """The geometry that `squared_up` gives."""
-    return squared_up(np.empty((0, 0)), geometry)[1]
+    return squaring(geometry)[1]
 
 
 def upright(geometry: Geometry) -> Geometry:
@@ -58,18 +77,44 @@ def homographies(start: Geometry, end: Geometry) -> np.ndarray:
     return end.matrices[:, :, :3] @ np.linalg.inv(start.matrices[:, :, :3])
 
 
-def resampled(view: np.ndarray, homography: np.ndarray, shape: tuple[int, int], *, cubic: bool) -> np.ndarray:
-    """`view` at the places that `homography` gives for an image of `shape`, with its edges repeated."""
-    shift = np.round(homography[:2, 2])
+def resampled(view: Any, homography: np.ndarray, shape: tuple[int, int], *, cubic: bool) -> Any:
+    """`view` at the places that `homography` gives for an image of `shape`, with its edges repeated.
+
+    On a GPU it takes a stack of views, with a homography for each.
+    """
+    shift = np.round(homography.reshape(-1, 3, 3)[0, :2, 2])
     whole_pixels = np.array([[1, 0, shift[0]], [0, 1, shift[1]], [0, 0, 1]])
     if np.abs((homography - whole_pixels) * (shape[1], shape[0], 1)).max() * 2 < _TOLERANCE_PIXELS:
-        for axis, first in enumerate(shift[::-1].astype(int)):
+        for axis, first in enumerate(shift[::-1].astype(int), -2):
             if first or shape[axis] != view.shape[axis]:
-                view = view.take(np.arange(first, first + shape[axis]), axis=axis, mode="clip")
-        return np.ascontiguousarray(view, dtype=np.float32)
+                view = take(view, np.arange(first, first + shape[axis]).clip(0, view.shape[axis] - 1), axis)
+        return view if on_gpu(view) else np.ascontiguousarray(view, dtype=np.float32)
+    if on_gpu(view):
+        return _warped_on_gpu(view, homography, shape, cubic)
     out = np.empty(shape, np.float32)
     warp(np.ascontiguousarray(view, dtype=np.float32), homography, out, cubic)
     return out
+
+
+def _warped_on_gpu(views: Any, homographies: np.ndarray, shape: tuple[int, int], cubic: bool) -> Any:
+    """What `warp` does, for a stack. torch's own bicubic kernel is sharper, and bends a ramp."""
+    count, rows, columns = views.shape
+    maps = like(homographies.astype(np.float32), views)[..., None, None]
+    row, column = (like(np.arange(n, dtype=np.float32), views) for n in shape)
+    scaled = maps[:, :, 0] * column + (maps[:, :, 1] * row[:, None] + maps[:, :, 2])
+    x, y = ((scaled[:, axis] / scaled[:, 2]).clip(0, n - 1) for axis, n in enumerate((columns, rows)))
+    across, down = (tap_weights.py_func(at.frac(), 0.5 * cubic, 1) for at in (x, y))
+    padded = views
+    for axis, n in ((1, rows), (2, columns)):
+        padded = take(padded, np.arange(-1, n + 2).clip(0, n - 1), axis)
+    corners = (like(np.arange(count) * (rows + 3), views)[:, None, None] + y.long()) * (
+        columns + 3
+    ) + x.long()
+    flat = padded.reshape(-1)
+    return sum(
+        down[a] * sum(across[b] * flat[a * (columns + 3) + b :].take(corners) for b in range(4))
+        for a in range(4)
+    )
 
 
 def binning_for(voxel: float, geometry: Geometry) -> int:

@@ -1,7 +1,10 @@
 """The safety margin around a trace."""
 
+from typing import Any
+
 import numpy as np
 
+from ..arrays import on_gpu, takes_tensors
 from ..boxes import bounding_box
 from ..geometry import Geometry
 from ..progress import run_threaded
@@ -14,17 +17,27 @@ def default_margin(geometry: Geometry) -> int:
     return int(np.clip(round(_MARGIN_MM / geometry.pixel_at_axis), 1, 3))
 
 
-def with_margin(trace: np.ndarray, pixels: int) -> np.ndarray:
+@takes_tensors
+def with_margin(trace: Any, pixels: int) -> Any:
     """A trace grown within each view by so many pixels, diagonally too."""
-    grown = np.zeros(trace.shape, bool)
+    if on_gpu(trace):
+        return _grow(trace.clone(), pixels)
+    result = np.zeros(trace.shape, bool)
+    run_threaded(lambda view: grown(trace[view], pixels, result[view]), range(len(trace)))
+    return result
 
-    def grow(index: int) -> None:
-        if box := bounding_box(trace[index], pixels):
-            part = grown[index][box]
-            part[:] = trace[index][box]
-            for lines in [part, part.T] * pixels:
-                lines[1:] |= lines[:-1]
-                lines[:-1] |= lines[1:]
 
-    run_threaded(grow, range(len(trace)))
-    return grown
+def grown(mask: np.ndarray, pixels: int, zeros: np.ndarray | None = None) -> np.ndarray:
+    """The same for one view's mask, written into `zeros` if they are given."""
+    result = np.zeros(mask.shape, bool) if zeros is None else zeros
+    if box := bounding_box(mask, pixels):
+        result[box] = mask[box]
+        _grow(result[box], pixels)
+    return result
+
+
+def _grow(mask: Any, pixels: int) -> Any:
+    for lines in [mask, mask.swapaxes(-1, -2)] * pixels:
+        lines[..., 1:, :] = lines[..., 1:, :] | lines[..., :-1, :]
+        lines[..., :-1, :] = lines[..., :-1, :] | lines[..., 1:, :]
+    return mask

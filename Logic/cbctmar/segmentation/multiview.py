@@ -5,6 +5,7 @@ import logging
 import numpy as np
 from scipy import ndimage
 
+from ..arrays import as_numpy, store
 from ..boxes import bounding_box
 from ..errors import InputError
 from ..geometry import Geometry
@@ -14,7 +15,7 @@ from ..reconstruction.fdk import fdk
 from ..reconstruction.field_of_view import Coverage, default_grid
 from ..scan import Scan
 from .cmar import project_mask
-from .margin import with_margin
+from .margin import grown, with_margin
 from .recovery import UNMISTAKABLE, recover, trusted
 from .shadows import Shadows
 from .unet import Unet
@@ -58,8 +59,8 @@ class MultiView:
         trace = np.empty(scan.projections.shape, bool)
         sure: list[np.ndarray] = []
         for views, logits in self._unet.logits(scan, progress):
-            np.greater(logits, 0, out=trace[views])
-            sure.extend(np.packbits(logits > SURE_LOGIT, axis=-1))
+            store(trace[views], logits > 0)
+            sure.extend(np.packbits(as_numpy(logits > SURE_LOGIT), axis=-1))
         check = _Check(scan, scan.geometry, sure, self._options)
         check.weigh(trace, renamed(progress, STEP, 0, 0.25))
         metal = check.locate()
@@ -147,9 +148,7 @@ class _Check:
                 on_metal, shape = self.cells.pixels(expected[view]), trace[view].shape
                 kept = (shadows.totals(on_metal) > 0.1 * shadows.areas) | (self.excess[view] >= least[view])
                 # The network is never sure of an outline, so that goes with what it surrounds.
-                trace[view] = shadows.mask(kept, shape) & (
-                    on_metal | with_margin(self.sure(view)[None], 2)[0]
-                )
+                trace[view] = shadows.mask(kept, shape) & (on_metal | grown(self.sure(view), 2))
 
         run_threaded(prune_view, range(len(trace)), STEP, progress)
 
@@ -184,7 +183,7 @@ class _Check:
         mu = np.zeros(self.grid.shape, np.float32)
         if box := bounding_box(inner):
             grid = self.grid.cropped(box)
-            mu[box] = fdk(self.scan.projections[views], self.geometry[views], grid, self.projector)
+            mu[box] = as_numpy(fdk(self.scan.views[views], self.geometry[views], grid, self.projector))
         return mu * inner
 
 

@@ -3,15 +3,16 @@
 import numpy as np
 from scipy import ndimage
 
+from ..arrays import as_numpy
 from ..boxes import bounding_box
 from ..geometry import Geometry
 from ..grid import Grid
 from ..methods import Projector
-from ..progress import Progress, renamed, tracked
+from ..progress import Progress, renamed, run_threaded, tracked
 from ..reconstruction.fdk import fdk
 from ..reconstruction.field_of_view import Coverage
 from ..scan import Scan
-from .margin import with_margin
+from .margin import grown
 from .shadows import Shadows
 from .votes import Ballot, Cells, evenly
 
@@ -52,11 +53,12 @@ def recover(
     low, high = coarse.cropped(box).bounds
     voxel = max(FINEST_VOXEL_MM, geometry.pixel_at_axis, float(np.prod(high - low) / MOST_VOXELS) ** (1 / 3))
     grid, cells = Grid.covering(low, high, voxel=voxel), Cells(geometry, voxel)
-    marked = np.stack([cells.touched(view) for view in trace])
+    marked = np.empty((len(geometry), *cells.geometry.shape), bool)
+    run_threaded(lambda view: np.copyto(marked[view], cells.touched(trace[view])), range(len(trace)))
 
     views = evenly(len(geometry), MOST_VIEWS)
-    mu = fdk(
-        scan.projections[views], geometry[views], grid, projector, progress=renamed(progress, "", 0, 0.4)
+    mu = as_numpy(
+        fdk(scan.views[views], geometry[views], grid, projector, progress=renamed(progress, "", 0, 0.4))
     )
     # Dense metal blooms, so its edge is put at a share of the peak nearby.
     bright = (mu > np.maximum(METAL * water, 0.4 * ndimage.maximum_filter(mu, 5))) & trusted(geometry, grid)
@@ -71,23 +73,23 @@ def recover(
     model = (bright[box] & (votes >= needed)).astype(np.float32)
 
     slack = max(round(SLACK_MM / cells.geometry.pixel_at_axis), 2)
+
+    def recover_view(item: tuple[int, np.ndarray]) -> None:
+        index, paths = item
+        expected, mask = paths > 0.5 * voxel, trace[index]
+        missed = grown(expected & ~grown(marked[index], slack), slack + 1) & expected
+        missed |= (paths > THICK_MM) & ~grown(marked[index], 1)
+        parts = Shadows.of(expected)
+        missed |= parts.mask(parts.totals(marked[index]) < COVERED * parts.areas, missed.shape)
+        if missed.any():
+            shadows = Shadows.of(cells.pixels(missed) & ~mask)
+            contrast = shadows.contrasts(scan.projections[index], cells.pixels(expected) | mask)
+            path = shadows.totals(cells.pixels(paths)) / np.maximum(shadows.areas, 1)
+            mask |= shadows.mask(contrast > FAINTEST * water * np.minimum(path, 8), mask.shape)
+
     for first in tracked(range(0, len(geometry), VIEWS_AT_ONCE), "", renamed(progress, "", 0.5, 1)):
-        batch = slice(first, first + VIEWS_AT_ONCE)
-        paths = projector.forward(model, grid, cells.geometry[batch])
-        expected = paths > 0.5 * voxel
-        missed = with_margin(expected & ~with_margin(marked[batch], slack), slack + 1) & expected
-        missed |= (paths > THICK_MM) & ~with_margin(marked[batch], 1)
-        for view, index in enumerate(range(len(geometry))[batch]):
-            parts = Shadows.of(expected[view])
-            missed[view] |= parts.mask(
-                parts.totals(marked[index]) < COVERED * parts.areas, missed[view].shape
-            )
-            if missed[view].any():
-                mask = trace[index]
-                shadows = Shadows.of(cells.pixels(missed[view]) & ~mask)
-                contrast = shadows.contrasts(scan.projections[index], cells.pixels(expected[view]) | mask)
-                path = shadows.totals(cells.pixels(paths[view])) / np.maximum(shadows.areas, 1)
-                mask |= shadows.mask(contrast > FAINTEST * water * np.minimum(path, 8), mask.shape)
+        paths = projector.forward(model, grid, cells.geometry[first : first + VIEWS_AT_ONCE])
+        run_threaded(recover_view, enumerate(paths, first))
 
 
 def trusted(geometry: Geometry, grid: Grid) -> np.ndarray:

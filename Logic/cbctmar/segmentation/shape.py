@@ -4,16 +4,18 @@ A threshold cannot give it: behind thick metal the detector sees little but scat
 nearly as bright between a plate and its screws as inside them. A network draws the surface instead.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import ndimage
 from torch import nn
 
+from ..arrays import Array, as_numpy, library, like, on_gpu, run_beside, store
 from ..boxes import bounding_box
 from ..geometry import Geometry
 from ..grid import Grid
 from ..methods import Projector
 from ..networks.slabs import run_in_slabs
-from ..progress import run_threaded
 from ..reconstruction.shadows import hidden_share
 from ..resampling import coarser, finer
 
@@ -22,11 +24,10 @@ METAL_SHARE = 0.4
 _FINEST_MM, _COARSEST_MM = 0.3, 1.2
 _VIEWS = 100
 _CONTEXT_MM = 4.0
+_SLICES_ON_GPU = 64
 
 
-def metal_box(
-    trace: np.ndarray, geometry: Geometry, grid: Grid, projector: Projector
-) -> tuple[slice, ...] | None:
+def metal_box(trace: Array, geometry: Geometry, grid: Grid, projector: Projector) -> tuple[slice, ...] | None:
     """The part of a grid that can hold the metal of a trace."""
     step = max(round(max(grid.size[:2]) / 128), 1)
     size, voxel = -(-np.array(grid.size) // step), np.multiply(grid.spacing, step)
@@ -37,7 +38,7 @@ def metal_box(
     )
 
 
-def shadow(trace: np.ndarray, geometry: Geometry, grid: Grid, projector: Projector) -> np.ndarray:
+def shadow(trace: Array, geometry: Geometry, grid: Grid, projector: Projector) -> Any:
     """The hidden share, from as many views as an outline needs."""
     views = slice(None, None, max(len(trace) // _VIEWS, 1))
     return hidden_share(trace[views], geometry[views], grid, projector)
@@ -45,9 +46,9 @@ def shadow(trace: np.ndarray, geometry: Geometry, grid: Grid, projector: Project
 
 def outline_metal(
     network: nn.Module,
-    uncorrected: np.ndarray,
-    corrected: np.ndarray,
-    trace: np.ndarray,
+    uncorrected: Array,
+    corrected: Array,
+    trace: Array,
     geometry: Geometry,
     grid: Grid,
     projector: Projector,
@@ -63,16 +64,16 @@ def outline_metal(
     steps = factors[::-1].tolist()
     before, after = (coarser(volume[box], steps) / 1000 + 1 for volume in (uncorrected, corrected))
     hidden = shadow(trace, geometry, coarse, projector)
-    logits = run_in_slabs(network, [before, after, hidden])
-    share = np.where((hidden > 0.3) & (before != after), 0.5 + 0.5 * np.tanh(logits / 2), np.float32(0))
+    logits, xp = run_in_slabs(network, [before, after, hidden]), library(hidden)
+    share = (0.5 + 0.5 * xp.tanh(logits / 2)) * ((hidden > 0.3) & (before != after))
     if min(grid.spacing) > _COARSEST_MM:  # No voxel may be mostly metal, but a wire must not vanish.
-        loss = np.where(hidden > 0.8 * hidden.max(), before - after, 0)
-        share[loss > np.maximum(ndimage.maximum_filter(loss, 5) / 2, 0.5)] = 1
-    metal = np.empty(part.shape, bool)
+        loss = as_numpy((before - after) * (hidden > 0.8 * hidden.max()))
+        share[like(loss > np.maximum(ndimage.maximum_filter(loss, 5) / 2, 0.5), share)] = 1
+    metal, depth = np.empty(part.shape, bool), _SLICES_ON_GPU if on_gpu(share) else 1
 
     def mark(z: int) -> None:
-        plane = (slice(z, z + 1), *(slice(0, side) for side in part.shape[1:]))
-        metal[z] = finer(share, steps, plane)[0] > METAL_SHARE
+        slab = (slice(z, min(z + depth, len(metal))), *(slice(0, side) for side in part.shape[1:]))
+        store(metal[slab], finer(share, steps, slab) > METAL_SHARE)
 
-    run_threaded(mark, range(part.shape[0]))
+    run_beside(share, mark, range(0, len(metal), depth))
     return box, metal

@@ -4,8 +4,9 @@ import numpy as np
 
 from ..geometry import Geometry
 from ..grid import Grid
-from ..methods import Projector
+from ..methods import Projector, Views
 from ..progress import Progress, renamed, silent
+from ..reconstruction.shadows import all_ones
 
 
 class Ballot:
@@ -14,7 +15,7 @@ class Ballot:
     def __init__(self, geometry: Geometry, grid: Grid, projector: Projector, *, quorum: float) -> None:
         """Voxels that under `quorum` of the views see get no votes."""
         self._geometry, self._grid, self._projector = geometry, grid, projector
-        seen = self._back(np.broadcast_to(np.float32(1), (len(geometry), *geometry.shape)), silent)
+        seen = self._back(all_ones(geometry, projector), silent)
         on_axis = float(np.sum((geometry.sdd / geometry.sod) ** 2))
         self._weights = np.divide(1, seen, out=np.zeros_like(seen), where=seen >= quorum * on_axis)
 
@@ -23,9 +24,10 @@ class Ballot:
         votes *= self._weights
         return votes
 
-    def _back(self, masks: np.ndarray, progress: Progress) -> np.ndarray:
+    def _back(self, masks: Views, progress: Progress) -> np.ndarray:
         radius = 0.6 * float(self._geometry.sod.min())
-        return self._projector.back(masks, self._geometry, self._grid, progress, radius=radius)
+        out = np.empty(self._grid.shape, np.float32)
+        return self._projector.back(masks, self._geometry, self._grid, progress, radius=radius, out=out)
 
 
 def evenly(count: int, most: int) -> slice:
