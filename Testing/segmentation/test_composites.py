@@ -143,6 +143,13 @@ def test_the_loss_reaches_every_layer_but_no_unknown_pixel(task):
     assert task.loss(network, [views, torch.full_like(labels, UNKNOWN), pixel_mm]) == 0
 
 
+def test_validation_repeats_itself_in_bfloat16(task, monkeypatch):
+    monkeypatch.setattr("cbctmar_training.training.fast_segmenter.VALIDATION_CROPS", 2)
+    network = recipe("fast-unet").blueprint.build()
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        assert 0 < task.validate(network) == task.validate(network)
+
+
 def test_bad_sources_are_named(tmp_path):
     with pytest.raises(InputError, match="needs a data set"):
         FastSegmenterTask(Sources())

@@ -69,6 +69,14 @@ def test_the_network_treats_a_crop_as_the_same_part_of_a_view(head_block):
     assert torch.allclose(whole[..., 256:], part[..., 128:], atol=1e-4)
 
 
+def test_averaged_looks_make_coarse_views_and_their_mirror_images_agree():
+    unet = make_segmenter("unet", MethodOptions())
+    unet.network.averaged = True
+    views, _, geometry = views_and_truth(0.8)
+    [(_, plain)], [(_, mirrored)] = (unet.logits(Scan(v, geometry)) for v in (views, views[..., ::-1]))
+    assert np.allclose(plain, mirrored[..., ::-1], atol=1e-3)
+
+
 def test_fills_a_large_photon_starved_head(unet):
     views, truth, geometry = views_and_truth(0.17, [((5, 0, 0), 22.0, 0.8)], angles=0)
     assert segmentation_scores(unet.segment(Scan(noisy(views, 2000), geometry)), truth)["dice"] > 0.98

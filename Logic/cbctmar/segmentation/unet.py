@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -22,8 +21,15 @@ USUAL_SIDE = 1200
 COARSEST_BINNED_MM = 0.4
 MOST_PICTURES = 4
 """More views than this are a scan, whatever their values, and get one look each."""
-LOOKS = ((1.0, ()), (1.0, (2, 3)), (1.0, (2,)), (1.0, (3,)), (1.5, (2,)), (1.5, (3,)))
-"""The zooms and the flipped axes over which a picture's log-odds are averaged."""
+COARSE_MM = 0.5
+"""From this pixel size on, a wire is mostly edge, and averaging over flips places it better."""
+SMALL_VIEW_PIXELS = 200_000
+"""Four looks at such a view cost about as much as one at a usual view."""
+
+Look = tuple[float, tuple[int, ...]]
+"""A zoom, and the axes to flip."""
+FLIPS: tuple[Look, ...] = ((1, ()), (1, (2, 3)), (1, (2,)), (1, (3,)))
+PICTURE_LOOKS = (*FLIPS, (1.5, (2,)), (1.5, (3,)))
 
 
 class Unet:
@@ -45,7 +51,11 @@ class Unet:
         binning = min(round(max(rows, columns) / USUAL_SIDE), rows, columns)
         binning = max(min(binning, int(COARSEST_BINNED_MM / pixel_mm)) if pixel_mm else binning, 1)
         step = max(BATCH_PIXELS[device_of(self.network).type] // (rows * columns), 1)
+        binned_mm = pixel_mm and pixel_mm * binning
         pictures = _are_pictures(scan)
+        coarse = (pixel_mm or 0) >= COARSE_MM and rows * columns <= SMALL_VIEW_PIXELS
+        looks = PICTURE_LOOKS if pictures else FLIPS if coarse else FLIPS[:1]
+        looks = looks if getattr(self.network, "averaged", False) else looks[:1]
         for first in tracked(range(0, count, step), "Finding metal", progress):
             views = slice(first, first + step)
             with inference(self.network) as device:
@@ -55,22 +65,22 @@ class Unet:
                     batch *= GREY_PEAK / batch.amax((2, 3), keepdim=True).clamp(min=1e-30)
                 if binning > 1:
                     batch = F.avg_pool2d(batch, binning, ceil_mode=True)
-                logits = (
-                    self._averaged(batch) if pictures else self._look(batch, pixel_mm and pixel_mm * binning)
-                )
+                logits = self._look(batch, binned_mm, looks[0])
+                if len(looks) > 1:
+                    logits = sum((self._look(batch, binned_mm, look) for look in looks[1:]), logits) / len(
+                        looks
+                    )
                 if binning > 1:
                     logits = F.interpolate(logits, scale_factor=binning, mode="bilinear")
             yield views, like(logits[:, 0, :rows, :columns], scan.views)
 
-    def _look(self, views: Tensor, pixel_mm: float | None) -> Tensor:
-        return self.network.metal_logits(views, pixel_mm).float()  # type: ignore[operator]
-
-    def _averaged(self, pictures: Tensor) -> Tensor:
-        total = torch.zeros_like(pictures)
-        for zoom, axes in LOOKS:
-            logits = self._look(F.interpolate(pictures, scale_factor=zoom, mode="bilinear").flip(axes), None)
-            total += F.interpolate(logits.flip(axes), pictures.shape[2:], mode="bilinear")
-        return total / len(LOOKS)
+    def _look(self, views: Tensor, pixel_mm: float | None, look: Look) -> Tensor:
+        zoom, axes = look
+        seen = views if zoom == 1 else F.interpolate(views, scale_factor=zoom, mode="bilinear")
+        seen = seen.flip(axes) if axes else seen
+        logits = self.network.metal_logits(seen, pixel_mm and pixel_mm / zoom).float()  # type: ignore[operator]
+        logits = logits.flip(axes) if axes else logits
+        return logits if zoom == 1 else F.interpolate(logits, views.shape[2:], mode="bilinear")
 
 
 def _are_pictures(scan: Scan) -> bool:

@@ -45,7 +45,14 @@ def recipe(name: str) -> Recipe:
         epoch_steps=1000,
     )
     blueprint = Blueprint(
-        "fast-unet", {"widths": [32, 48, 96, 128, 128], "head": 48, "head_block": 4, "replicate_from": 3}
+        "fast-unet",
+        {
+            "widths": [32, 48, 96, 128, 128],
+            "head": 48,
+            "head_block": 4,
+            "replicate_from": 3,
+            "averaged": True,
+        },
     )
     return Recipe(blueprint=blueprint, settings=settings, task=FastSegmenterTask)
 
@@ -102,7 +109,8 @@ class FastSegmenterTask:
         crops = [
             _tensors(self.validation.crop(np.random.default_rng(n), CROP)) for n in range(VALIDATION_CROPS)
         ]
-        parts = (torch.stack(part).split(16) for part in zip(*crops, strict=True))
+        # Under autocast, torch.stack refuses float16.
+        parts = (torch.from_numpy(np.stack(part)).split(16) for part in zip(*crops, strict=True))
         return [list(batch) for batch in zip(*parts, strict=True)]
 
 
