@@ -36,7 +36,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         "--pack",
         type=_fineness,
         metavar="FINENESS",
-        help="also write packed.safetensors; 10 gives 5.4 bits a weight, and each doubling one more",
+        help="also write packed.safetensors; 10 gives 5.5 bits a weight, and each doubling one more",
     )
     add = parser.add_argument_group("settings (each preset has its own defaults)").add_argument
     add("--batch-size", type=int, metavar="N", help="examples a step, over all processes")

@@ -125,7 +125,8 @@ def test_packing_rounds_each_row_to_its_own_grid(tmp_path, fineness, bits):
     errors = (loaded.narrowing[0].weight - kernel).flatten(1).abs().amax(1)
     steps = kernel.flatten(1).square().mean(1).sqrt() / fineness
     steps[2] = max(steps[2], 1000 / 126)
-    assert (errors <= 0.52 * steps).all()
+    assert (errors <= 1.02 * steps).all()
+    assert ((loaded.narrowing[0].weight - kernel).sum((2, 3)).abs().amax(1) <= 0.55 * steps).all()
     assert torch.equal(loaded.head.weight, network.head.weight.half().float())
     assert 8 * (tmp_path / "packed").stat().st_size < bits * sum(map(torch.numel, network.parameters()))
 

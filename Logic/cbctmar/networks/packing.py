@@ -26,12 +26,23 @@ def packed(tensors: dict[str, Tensor], fineness: float) -> Tensor:
             rows = tensor.float().flatten(1)
             step = torch.maximum(rows.square().mean(1).sqrt() / fineness, rows.abs().amax(1) / 126)
             parts[name + _STEP] = step = step.clamp_min(1e-20).bfloat16()
-            tensor = (rows / step.float()[:, None]).round().to(torch.int8).view(tensor.shape)
+            taps = (rows / step.float()[:, None]).view(*tensor.shape[:2], -1)
+            tensor = _rounded(taps).to(torch.int8).view(tensor.shape)
         parts[name] = tensor
     # This strategy ignores short repeats, which in weights are chance and cost more than they save.
     compressor = zlib.compressobj(9, memLevel=9, strategy=zlib.Z_FILTERED)
     data = compressor.compress(safetensors.torch.save(parts)) + compressor.flush()
     return torch.frombuffer(bytearray(data), dtype=torch.uint8)
+
+
+def _rounded(taps: Tensor) -> Tensor:
+    """Whole numbers whose sums over the last axis are also the nearest whole numbers.
+
+    Features are smooth, so a kernel's sum matters most: an error in it shifts whole regions of the output.
+    """
+    below = taps.floor()
+    ranks = (taps - below).argsort(dim=-1, descending=True, stable=True).argsort(dim=-1)
+    return below + (ranks < (taps - below).sum(-1, keepdim=True).round())
 
 
 def unpacked(data: Tensor) -> dict[str, Tensor]:

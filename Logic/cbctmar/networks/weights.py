@@ -72,7 +72,7 @@ def save_network(network: nn.Module, blueprint: Blueprint, path: Path, *, half: 
 
 
 def pack_weights(source: str | Path, target: str | Path, fineness: float = FINENESS) -> None:
-    """Write a weights file again, rounded to about 5.4 bits a weight at the usual `fineness`.
+    """Write a weights file again, rounded to about 5.5 bits a weight at the usual `fineness`.
 
     `source` is a file, or as a string the name of shipped weights.
     """

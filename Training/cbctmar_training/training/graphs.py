@@ -1,5 +1,6 @@
 """Replaying a training step as a CUDA graph: one launch in place of a thousand small ones."""
 
+import gc
 import logging
 import warnings
 from collections import Counter
@@ -68,6 +69,7 @@ class Graphed:
 
     def _recorded(self, groups: Groups) -> tuple[torch.cuda.CUDAGraph, Groups]:
         graph, inputs = torch.cuda.CUDAGraph(), _copied(groups)
+        gc.disable()  # Collecting an earlier run's graphs would spoil the recording.
         try:
             with torch.cuda.graph(graph, stream=self._stream):
                 self._step(inputs)
@@ -75,6 +77,8 @@ class Graphed:
             raise
         except RuntimeError as error:
             raise InputError("The training step cannot be recorded as a CUDA graph; use --eager.") from error
+        finally:
+            gc.enable()
         logger.info("Recorded the step as a CUDA graph")
         return graph, inputs
 

@@ -53,8 +53,13 @@ def made_ahead(
 
     def oldest() -> Groups:
         slot, future = waiting.popleft()
-        return [[_taken(slot, *part).to(device, copy=True) for part in group] for group in future.result()]
+        # Memory that is not pinned has been read by the time the call returns, so the slot is free again.
+        return [
+            [_taken(slot, *part).to(device, copy=True, non_blocking=True) for part in group]
+            for group in future.result()
+        ]
 
+    gc.collect()  # Collecting it in a worker could call CUDA, which a forked process cannot.
     with _executor(workers, "fork", _inherit, make, slots) as executor:
         for number, item in enumerate(items):
             if len(waiting) == len(slots):
@@ -68,7 +73,7 @@ def made_ahead(
 def _inherit(make: Callable[[Any], Groups], slots: list[Tensor]) -> None:
     global _inherited
     _inherited = make, slots
-    gc.freeze()  # Collecting the parent's garbage could call CUDA, which a forked process cannot.
+    gc.freeze()  # Scanning the parent's objects would copy their pages.
     torch.set_num_threads(1)  # The parent's threads did not come along.
     _tie_to_parent()
 
