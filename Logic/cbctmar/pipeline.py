@@ -118,7 +118,7 @@ def correct(
     # These bring in torch and scipy.ndimage, which `reconstruct` does without.
     from .networks.weights import load_network
     from .reconstruction import reinsertion
-    from .segmentation.shape import outline_metal
+    from .segmentation.shape import outline_metal, outline_views
 
     geometry, options = scan.require_geometry(), MethodOptions.of(options, backend)
     margin = default_margin(geometry) if margin is None else margin
@@ -151,8 +151,11 @@ def correct(
             return Result(image, sitk.Image(image), job.blank(sitk.sitkUInt8), found, report)
 
         with timed(report, "inpaint"):
-            shadows = like(found, scan.views)
-            holes = with_margin(shadows, margin)
+            holes = with_margin(like(found, scan.views), margin)
+            # Memory is at its fullest from here to the outline, so the trace waits as bits.
+            few = outline_views(len(found))
+            shadows, bits = like(found[few].copy(), scan.views), np.packbits(found, axis=-1)
+            del found
             filled = _filled(filler, scan, holes, options, progress)
             changed = slices_reached(holes, geometry, grid)
             del holes
@@ -169,8 +172,9 @@ def correct(
                 after.voxels[unchanged] = before.voxels[unchanged]
         with timed(report, "reinsert"):
             box, outline = outline_metal(
-                shaper, before.voxels, after.voxels, shadows, geometry, grid, job.projector
+                shaper, before.voxels, after.voxels, shadows, geometry[few], grid, job.projector
             )
+            del shadows
             release_freed_memory()
             metal, volume, uncorrected = job.blank(sitk.sitkUInt8), after.finished(), before.finished()
             mask = voxels_of(metal).view(bool)
@@ -180,6 +184,7 @@ def correct(
                 reinsertion.split_frequencies(after.voxels, before.voxels, mask, grid)
         report["metal_mm3"] = round(int(np.count_nonzero(outline)) * math.prod(grid.spacing), 1)
         volume.SetMetaData("cbctmar.method", f"MAR: {report['segmenter']} trace, {inpainter} fill")
+        found = np.unpackbits(bits, axis=-1, count=geometry.shape[1]).view(bool) if trace is None else trace
         return Result(volume, uncorrected, metal, found, report)
 
     return _on_best_device(

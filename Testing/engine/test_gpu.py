@@ -20,6 +20,7 @@ from cbctmar.inpainting.interpolation import interpolate
 from cbctmar.methods import make_projector
 from cbctmar.networks.weights import load_network
 from cbctmar.reconstruction import astra
+from cbctmar.reconstruction.backends import TOLERANCE_HU
 from cbctmar.reconstruction.fdk import fdk
 from cbctmar.reconstruction.hounsfield import estimate_water
 from cbctmar.reconstruction.shadows import hidden_share, slices_reached
@@ -52,7 +53,7 @@ def gpu(request):
     ):
         pytest.skip(reason)
     with nullcontext() if real else pretend_gpu():
-        yield 2.0 if real else 0.2
+        yield TOLERANCE_HU if real else 0.2
 
 
 @pytest.fixture(scope="module")
@@ -143,7 +144,9 @@ def test_a_correction(gpu, scan, inpainter):
     assert found.report["data_kept_in"] == "GPU memory"
     assert (found.trace != expected.trace).sum() <= 0.01 * expected.trace.sum()
     assert found.report["metal_mm3"] == pytest.approx(expected.report["metal_mm3"], rel=0.03)
-    assert np.quantile(np.abs(hu(found.volume) - hu(expected.volume)), 0.95) < gpu
+    # On a GPU, `auto` refines more views at once, so its network sees larger crops of each.
+    limit = TOLERANCE_HU if inpainter == "auto" else gpu
+    assert np.quantile(np.abs(hu(found.volume) - hu(expected.volume)), 0.95) < limit
 
 
 def test_views_go_up_once_and_only_masks_and_volumes_come_down(scan):
@@ -152,7 +155,7 @@ def test_views_go_up_once_and_only_masks_and_volumes_come_down(scan):
         load_network("metal-shape", role="metal shaper")
         weights, gpu.uploaded = gpu.uploaded, 0
         result = cbctmar.correct(scan, trace=trace, inpainter="interpolation", backend="astra")
-    assert 1 < (gpu.uploaded - weights - trace.nbytes) / scan.projections.nbytes < 1.5
+    assert 1 < (gpu.uploaded - weights - 2 * trace.nbytes) / scan.projections.nbytes < 1.5
     assert gpu.downloaded < 2.3 * hu(result.volume).nbytes
 
 

@@ -39,15 +39,12 @@ def interpolate(views: Any, trace: Any, progress: Progress = silent) -> Any:
     def fill(index: int) -> None:
         filled[index] = views[index]
         if box := bounding_box(trace[index], 1):
-            filled[index][box] = interpolated_view(filled[index][box], trace[index][box])
+            filled[index][box] = _harmonic(
+                filled[index][box].copy(), np.array(trace[index][box], bool, order="C")
+            )
 
     run_threaded(fill, range(len(views)), "Interpolating", progress)
     return filled
-
-
-def interpolated_view(view: np.ndarray, holes: np.ndarray) -> np.ndarray:
-    """A float32 copy of one image with its holes filled."""
-    return _harmonic(np.array(view, np.float32, order="C"), np.array(holes, bool, order="C"))
 
 
 @cache

@@ -43,7 +43,7 @@ def hidden_share(trace: Any, geometry: Geometry, grid: Grid, projector: Projecto
 
 def heights_reached(trace: Array, geometry: Geometry, radius: float) -> tuple[float, float]:
     """The lowest and highest z, within `radius` of the axis, of the detector rows that a trace touches."""
-    anywhere, geometry = squared_up(as_numpy(trace.any(0)), geometry)
+    anywhere, geometry = squared_up(as_numpy(library(trace).any(trace, 0)), geometry)
     rows = (bounding_box(anywhere) or (slice(0, 0),))[0]
     height, width = geometry.shape
     rays = np.array(

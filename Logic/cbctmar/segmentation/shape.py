@@ -38,9 +38,14 @@ def metal_box(trace: Array, geometry: Geometry, grid: Grid, projector: Projector
     )
 
 
+def outline_views(count: int) -> slice:
+    """As many of a scan's views as an outline needs."""
+    return slice(None, None, max(count // _VIEWS, 1))
+
+
 def shadow(trace: Array, geometry: Geometry, grid: Grid, projector: Projector) -> Any:
-    """The hidden share, from as many views as an outline needs."""
-    views = slice(None, None, max(len(trace) // _VIEWS, 1))
+    """The hidden share, from the `outline_views`."""
+    views = outline_views(len(trace))
     return hidden_share(trace[views], geometry[views], grid, projector)
 
 
