@@ -74,8 +74,7 @@ class ViewFiller:
         before, mask = binned(views, trace, factor)
         after = before.copy()
         if self.first_guess:
-            for view, holes in zip(after, mask, strict=True):
-                self.first_guess.improve(view, holes)
+            self.first_guess.improve(after, mask)
         if self.network:
             refill(self.network, after, mask)
         change = functional.interpolate(

@@ -60,7 +60,7 @@ def trained(study: Study) -> dict[tuple[str, int], Path]:
     def task(recipe: Recipe, photons: str) -> Task:
         return recipe.task(Sources(training=[study.simulated(photons, replace(DATA, photons=photons))]))
 
-    weights = {}
+    weights: dict[tuple[str, int], Path] = {}
     for photons, (preset, strategy) in product(("noisy", "clean"), STRATEGIES.items()):
         recipe = recipe_of(preset)
         # The paper's rate and schedule need tens of thousands of steps.

@@ -31,7 +31,7 @@ class InpaintingTask:
         """One tile: the roughly filled view, the truth and the trace."""
         view, truth, trace = self.views.draw(rng, self.pixel_mm, moved=0.4)
         if self.first_guess:
-            self.first_guess.improve(view, trace)
+            self.first_guess.improve(view[None], trace[None])
         views, mask = padded(
             torch.tensor(np.stack([view, truth])[None]), torch.tensor(trace[None, None]), self.tile
         )
