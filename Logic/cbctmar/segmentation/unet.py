@@ -25,11 +25,8 @@ COARSE_MM = 0.5
 """From this pixel size on, a wire is mostly edge, and averaging over flips places it better."""
 SMALL_VIEW_PIXELS = 200_000
 """Four looks at such a view cost about as much as one at a usual view."""
-
-Look = tuple[float, tuple[int, ...]]
-"""A zoom, and the axes to flip."""
-FLIPS: tuple[Look, ...] = ((1, ()), (1, (2, 3)), (1, (2,)), (1, (3,)))
-PICTURE_LOOKS = (*FLIPS, (1.5, (2,)), (1.5, (3,)))
+FLIPS = ((2,), (3,), (2, 3))
+"""The axes that are flipped for each further look at a picture or a small, coarse view."""
 
 
 class Unet:
@@ -54,8 +51,7 @@ class Unet:
         binned_mm = pixel_mm and pixel_mm * binning
         pictures = _are_pictures(scan)
         coarse = (pixel_mm or 0) >= COARSE_MM and rows * columns <= SMALL_VIEW_PIXELS
-        looks = PICTURE_LOOKS if pictures else FLIPS if coarse else FLIPS[:1]
-        looks = looks if getattr(self.network, "averaged", False) else looks[:1]
+        flips = FLIPS if (pictures or coarse) and getattr(self.network, "averaged", False) else ()
         for first in tracked(range(0, count, step), "Finding metal", progress):
             views = slice(first, first + step)
             with inference(self.network) as device:
@@ -65,22 +61,17 @@ class Unet:
                     batch *= GREY_PEAK / batch.amax((2, 3), keepdim=True).clamp(min=1e-30)
                 if binning > 1:
                     batch = F.avg_pool2d(batch, binning, ceil_mode=True)
-                logits = self._look(batch, binned_mm, looks[0])
-                if len(looks) > 1:
-                    logits = sum((self._look(batch, binned_mm, look) for look in looks[1:]), logits) / len(
-                        looks
-                    )
+                logits = self._look(batch, binned_mm)
+                for axes in flips:
+                    logits += self._look(batch.flip(axes), binned_mm).flip(axes)
+                if flips:
+                    logits /= 1 + len(flips)
                 if binning > 1:
                     logits = F.interpolate(logits, scale_factor=binning, mode="bilinear")
             yield views, like(logits[:, 0, :rows, :columns], scan.views)
 
-    def _look(self, views: Tensor, pixel_mm: float | None, look: Look) -> Tensor:
-        zoom, axes = look
-        seen = views if zoom == 1 else F.interpolate(views, scale_factor=zoom, mode="bilinear")
-        seen = seen.flip(axes) if axes else seen
-        logits = self.network.metal_logits(seen, pixel_mm and pixel_mm / zoom).float()  # type: ignore[operator]
-        logits = logits.flip(axes) if axes else logits
-        return logits if zoom == 1 else F.interpolate(logits, views.shape[2:], mode="bilinear")
+    def _look(self, views: Tensor, pixel_mm: float | None) -> Tensor:
+        return self.network.metal_logits(views, pixel_mm).float()  # type: ignore[operator]
 
 
 def _are_pictures(scan: Scan) -> bool:
