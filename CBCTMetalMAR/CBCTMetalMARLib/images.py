@@ -9,8 +9,9 @@ import numpy as np
 import vtk
 from vtk.util import numpy_support
 
+from cbctmar.io.raw_nrrd import write_raw_nrrd
+
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-_NRRD_TYPES = {"float32": "float", "float64": "double"}
 METADATA_PREFIX = "cbctmar."
 
 
@@ -39,19 +40,13 @@ def allocate(box: list[tuple[int, int]], dtype: np.dtype) -> vtk.vtkImageData:
 
 def read(path: Path) -> Image:
     """An NRRD file that the worker wrote. Its voxels go straight into VTK's memory, with no copy."""
-    import SimpleITK as sitk
-
-    from cbctmar.io.image_files import read_header
+    from cbctmar.io.image_files import index_to_lps, read_header, voxel_type
     from cbctmar.io.image_headers import storage_of
 
     header, storage = read_header(path), storage_of(path)
-    ijkToLps = np.eye(4)
-    ijkToLps[:3, :3] = np.reshape(header.GetDirection(), (3, 3)) * header.GetSpacing()
-    ijkToLps[:3, 3] = header.GetOrigin()
     keys = [key for key in header.GetMetaDataKeys() if key.startswith(METADATA_PREFIX)]
-    dtype = sitk.GetArrayFromImage(sitk.Image([1, 1], header.GetPixelID())).dtype
-    data = allocate([(0, n - 1) for n in header.GetSize()], dtype)
-    image = Image(data, _LPS_TO_RAS @ ijkToLps, {key: header.GetMetaData(key) for key in keys})
+    data = allocate([(0, n - 1) for n in header.GetSize()], voxel_type(header))
+    image = Image(data, _LPS_TO_RAS @ index_to_lps(header), {key: header.GetMetaData(key) for key in keys})
     with path.open("rb") as file:
         file.seek(storage.start)
         if storage.encoding != "raw" or file.readinto(image.voxels.data) != image.voxels.nbytes:
@@ -75,19 +70,4 @@ def readMask(path: Path) -> Image:
 
 def write(voxels: np.ndarray, ijkToRas: np.ndarray, metadata: Mapping[str, str], path: Path) -> None:
     """Write [k, j, i] voxels from where they lie. Slicer's own writers would hold up its window."""
-    *axes, origin = (f"({','.join(map(str, column))})" for column in (_LPS_TO_RAS @ ijkToRas)[:3].T)
-    lines = [
-        "NRRD0004",
-        f"type: {_NRRD_TYPES.get(voxels.dtype.name, voxels.dtype.name)}",
-        "dimension: 3",
-        f"sizes: {' '.join(map(str, voxels.shape[::-1]))}",
-        "space: left-posterior-superior",
-        f"space directions: {' '.join(axes)}",
-        f"space origin: {origin}",
-        "endian: little",
-        "encoding: raw",
-        *(f"{key}:={' '.join(text.split())}" for key, text in metadata.items()),
-    ]
-    with path.open("wb") as file:
-        file.write("\n".join([*lines, "", ""]).encode("ascii", "replace"))
-        file.write(np.ascontiguousarray(voxels).data)
+    write_raw_nrrd(voxels, _LPS_TO_RAS @ ijkToRas, metadata, path)

@@ -7,13 +7,13 @@ from typing import Any
 from slicer.i18n import tr as _
 
 from cbctmar.errors import Cancelled
+from cbctmar.io.choices import SCAN_SETTINGS
 
 from . import installer, messages, operations
 from .job import Job, Steps
 from .parameters import Parameters
-from .settings import SCAN
 
-_FIELDS = (*SCAN, "series")
+_FIELDS = (*SCAN_SETTINGS, "series")
 _TYPING_SECONDS = 0.6
 
 

@@ -17,12 +17,13 @@ from slicer.i18n import tr as _
 
 from cbctmar import __version__
 from cbctmar.errors import InputError
+from cbctmar.io.choices import SCAN_SETTINGS
 
 from . import images, installer, nodes
 from .images import Image
 from .job import Steps, inBackground
 from .nodes import Node, isNode
-from .settings import FIELDS_OF, SCAN, PathLike, Settings, absolute
+from .settings import FIELDS_OF, PathLike, Settings, absolute
 from .worker import Worker
 
 Source: TypeAlias = Node | PathLike
@@ -203,7 +204,7 @@ class _Run(Worker):
             yield from inBackground(_("Preparing the input"), *writers)
 
     def describe(self, settings: Settings) -> Steps[dict[str, Any]]:
-        return self.cbctmar("info", self.path, "--json", *settings.flags((*SCAN, "series")))
+        return self.cbctmar("info", self.path, "--json", *settings.flags((*SCAN_SETTINGS, "series")))
 
     def within(self, roi: Node, settings: Settings) -> Steps[Settings]:
         """The settings with the grid that covers a region of interest."""

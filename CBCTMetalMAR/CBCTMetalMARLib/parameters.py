@@ -8,18 +8,19 @@ import slicer
 from slicer.i18n import tr as _
 
 from cbctmar.errors import InputError
+from cbctmar.io.choices import SCAN_SETTINGS
 from cbctmar.io.text import is_number, parse_number
 
 from .nodes import Node, isNode
 from .operations import Source
-from .settings import PATHS, SCAN, Settings, absolute
+from .settings import PATHS, Settings, absolute
 
 NUMBERS = (
     *("sod", "sdd", "pixel", "arc", "offset", "roll", "kv", "mu_water"),
     *("seed_hu", "grow_hu", "enlarge", "margin", "voxel", "threshold"),
 )
 _SWITCHES = ("rings", "match_noise", "frequency_split")
-_OF_ONE_SCAN = (*SCAN, "series", "threshold", "kind", "useTrace")
+_OF_ONE_SCAN = (*SCAN_SETTINGS, "series", "threshold", "kind", "useTrace")
 
 
 class NotANumber(InputError):
@@ -80,7 +81,7 @@ class Parameters:
         """Choose projections that their geometry file describes in full."""
         with slicer.util.NodeModify(self.parameterNode):
             self.setSource(projections)
-            for name in SCAN:
+            for name in SCAN_SETTINGS:
                 self.setText(name, "")
             self.setText("kind", "scan")
             self.setText("geometry", str(geometry))

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from cbctmar.io.choices import SCAN_SETTINGS
+
 PathLike = str | os.PathLike[str]
 
 
@@ -12,8 +14,8 @@ PathLike = str | os.PathLike[str]
 class Settings:
     """Each field is the command line's option of that name, and None leaves it to the files or the engine.
 
-    Lengths are in mm and angles in degrees; `offset` and `margin` are in detector pixels. `center` is in
-    LPS, as on the command line. An operation ignores the fields that do not concern it.
+    Lengths are in mm and angles in degrees; only `margin` is in detector pixels. `center` is in LPS, as on
+    the command line. An operation ignores the fields that do not concern it.
     """
 
     geometry: PathLike | None = None
@@ -59,19 +61,15 @@ class Settings:
         return [word for name, value in values.items() if value is not None for word in _words(name, value)]
 
 
-SCAN = (
-    *("geometry", "sod", "sdd", "pixel", "arc", "angles", "axis", "direction", "offset", "roll"),
-    *("flat", "dark", "values", "rings", "kv", "mu_water"),
-)
 _GRID = ("voxel", "size", "center", "window")
 _FINDING = ("segmenter", "segmenter_weights", "seed_hu", "grow_hu", "enlarge")
 _FILLING = ("inpainter", "inpainter_weights", "match_noise")
 
 FIELDS_OF = {
-    "reconstruct": (*SCAN, *_GRID, "backend"),
-    "correct": (*SCAN, *_GRID, *_FINDING, *_FILLING, "margin", "frequency_split", "backend"),
-    "segment": (*SCAN, *_FINDING, "backend"),
-    "inpaint": (*SCAN, *_FILLING, "backend"),
+    "reconstruct": (*SCAN_SETTINGS, *_GRID, "backend"),
+    "correct": (*SCAN_SETTINGS, *_GRID, *_FINDING, *_FILLING, "margin", "frequency_split", "backend"),
+    "segment": (*SCAN_SETTINGS, *_FINDING, "backend"),
+    "inpaint": (*SCAN_SETTINGS, *_FILLING, "backend"),
     "correct-volume": ("series", "threshold", "inpainter_weights", "backend"),
 }
 """The fields that each command takes."""

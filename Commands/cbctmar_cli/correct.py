@@ -5,7 +5,7 @@ import argparse
 from cbctmar.progress import Progress
 
 from . import options
-from .summary import summarise
+from .job import run_job
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,22 +20,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, progress: Progress) -> None:
-    from cbctmar import jobs
-
-    outputs = jobs.Outputs(
-        main=arguments.output,
-        report=arguments.report,
-        picture=arguments.picture,
-        uncorrected=arguments.uncorrected,
-        metal=arguments.metal,
-        trace=arguments.save_trace,
-        projections=arguments.save_projections,
-    )
-    job = jobs.Job(
-        source=arguments.scan,
-        outputs=outputs,
-        trace=arguments.trace,
-        reading=options.reading(arguments),
-        processing=options.processing(arguments),
-    )
-    summarise(arguments, jobs.correct(job, progress), outputs.paths)
+    run_job(arguments, arguments.scan, progress)

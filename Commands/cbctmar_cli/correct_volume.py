@@ -5,7 +5,7 @@ import argparse
 from cbctmar.progress import Progress
 
 from . import options
-from .summary import summarise
+from .job import run_job
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,19 +17,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, progress: Progress) -> None:
-    from cbctmar import jobs
-
-    outputs = jobs.Outputs(
-        main=arguments.output,
-        report=arguments.report,
-        picture=arguments.picture,
-        uncorrected=arguments.uncorrected,
-        metal=arguments.metal,
-    )
-    job = jobs.Job(
-        source=arguments.volume,
-        outputs=outputs,
-        reading=options.reading(arguments),
-        processing=options.processing(arguments),
-    )
-    summarise(arguments, jobs.correct_volume(job, progress), outputs.paths)
+    run_job(arguments, arguments.volume, progress)

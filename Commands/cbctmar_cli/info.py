@@ -19,9 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, progress: Progress) -> None:
     from cbctmar.io.report import plain
-    from cbctmar.io.sources import describe
+    from cbctmar.io.sources import describe_source
 
-    description = plain(describe(arguments.source, options.reading(arguments)))
+    description = plain(describe_source(arguments.source, options.reading(arguments)))
     if arguments.json:
         print(json.dumps(description))
         return

@@ -8,16 +8,12 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from cbctmar.io.choices import AXES, DIRECTIONS, VALUES
+from cbctmar.io.choices import AXES, DIRECTIONS, SCAN_SETTINGS, VALUES
 from cbctmar.methods import INPAINTERS, PROJECTORS, SEGMENTERS, WINDOWS, Method, MethodOptions
 
 VOLUME_FORMATS = ".nrrd, .nii, .nii.gz, .mha, or a new folder for DICOM"
 STACK_FORMATS = ".nrrd, .mha, .nii.gz, .tif or .npy"
 
-_READING = (
-    *("geometry", "sod", "sdd", "pixel", "arc", "angles", "axis", "offset", "roll", "direction"),
-    *("flat", "dark", "values", "rings", "kv", "mu_water", "series"),
-)
 _PROCESSING = (
     *("segmenter", "inpainter", "margin", "frequency_split", "threshold"),
     *("voxel", "size", "center", "window", "backend"),
@@ -183,7 +179,7 @@ def add_cluster(parser: argparse.ArgumentParser) -> None:
 
 def reading(arguments: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `read_scan` or `read_volume` that were given."""
-    return _given(arguments, _READING)
+    return _given(arguments, (*SCAN_SETTINGS, "series"))
 
 
 def processing(arguments: argparse.Namespace) -> dict[str, Any]:

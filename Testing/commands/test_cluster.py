@@ -7,45 +7,49 @@ import socket
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
 from cbctmar import InputError
 from cbctmar_training import cluster
-from cbctmar_training.batch import correct_cohort
+from cbctmar_training.simulation.dataset import read_dataset
 
 pytest.importorskip("distributed")
 
-LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+LOOPBACK = (
+    *("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"),
+    *("--scheduler-file", "scheduler.json"),
+)
 
-# Loaded into each worker. The victim finishes one case, and stalls in its second with the files written
-# but not yet published. The other worker waits for that, so the victim is sure to get its two.
+# Loaded into each worker, where it watches the function that writes an item. The victim finishes one item,
+# and stalls in its second with the files written but not yet published. The other worker waits for that,
+# so the victim is sure to get its two.
 WATCH = """
 import os, time
 from pathlib import Path
-from cbctmar import jobs
+import {module} as module
 
-real, started = jobs.correct, []
+real, started = module.{function}, []
 
-def correct(job):
+def watched(first, *rest, **keywords):
     victim = "VICTIM" in os.environ
     while not victim and not Path("stalled").exists():
         time.sleep(0.05)
-    started.append(job)
-    finished = real(job)
+    started.append(first)
+    finished = real(first, *rest, **keywords)
     if victim and len(started) == 2:
         Path("stalled").touch()
         time.sleep(600)
     with open("finished", "a") as log:
-        print(job.source.name, "victim" if victim else "survivor", file=log)
+        print(Path({path}).name, "victim" if victim else "survivor", file=log)
     return finished
 
 def dask_setup(worker):
-    jobs.correct = correct
+    module.{function} = watched
 """
 
 
@@ -56,50 +60,48 @@ def wait_for(condition):
         time.sleep(0.05)
 
 
-def test_a_worker_killed_midway_loses_nothing_and_repeats_nothing(here):
-    names = [f"case{number}" for number in range(6)]
-    for name in names:
-        shutil.copytree("scan", f"cohort/{name}")
-    Path("watch.py").write_text(WATCH)
-    settings = {"segmenter": "cmar", "inpainter": "interpolation", "voxel": 4.0}
-    ended = []
-
-    def progress(step, fraction):
-        assert not ended
-
+def with_a_worker_killed(line, **watched):
+    """Run a command on a scheduler with two workers, and return the names of the items that they finished."""
+    Path("watch.py").write_text(WATCH.format(**watched))
     with ExitStack() as stack:
-        pool = stack.enter_context(ThreadPoolExecutor(1))
-        stack.callback(ended.append, True)
 
-        def dask(*words, **environment):
-            words = [sys.executable, "-m", "dask", *words, *LOOPBACK, "--scheduler-file", "scheduler.json"]
-            process = stack.enter_context(subprocess.Popen(words, env=os.environ | environment))
+        def start(*words, **environment):
+            process = subprocess.Popen([sys.executable, "-m", *words], env=os.environ | environment)
+            stack.enter_context(process)
             stack.callback(process.kill)
             return process
 
-        dask("scheduler", "--port", "0")
-        worker = "worker", "--no-nanny", "--nthreads", "1", "--preload", "watch.py"
-        victim, _ = dask(*worker, VICTIM="1"), dask(*worker)
+        start("dask", "scheduler", "--port", "0", *LOOPBACK)
+        worker = "dask", "worker", "--no-nanny", "--nthreads", "1", "--preload", "watch.py", *LOOPBACK
+        victim, _ = start(*worker, VICTIM="1"), start(*worker)
         file = Path("scheduler.json")
         wait_for(lambda: file.exists() and file.read_text().rstrip().endswith("\n}"))
-        address = json.loads(file.read_text())["address"]
-        run = pool.submit(
-            correct_cohort,
-            here / "cohort",
-            here / "out",
-            settings=settings,
-            scheduler=address,
-            progress=progress,
-        )
-        wait_for(lambda: Path("stalled").exists() or run.done())
+        run = start("cbctmar_cli", *line.split(), "--scheduler", json.loads(file.read_text())["address"])
+        wait_for(lambda: Path("stalled").exists() or run.poll() is not None)
         victim.kill()
-        rows = run.result(timeout=120)
-
+        assert run.wait(timeout=120) == 0
     finished = [line.split() for line in Path("finished").read_text().splitlines()]
-    assert sorted(name for name, _ in finished) == names == [row.name for row in rows if row.output]
     assert [who for _, who in finished].count("victim") == 1
+    return sorted(name for name, _ in finished)
+
+
+def test_a_batch_whose_worker_is_killed_loses_nothing_and_repeats_nothing(here):
+    names = [f"case{number}" for number in range(6)]
+    for name in names:
+        shutil.copytree("scan", f"cohort/{name}")
+    line = "batch cohort -o out --segmenter cmar --inpainter interpolation --voxel 4"
+    assert with_a_worker_killed(line, module="cbctmar.jobs", function="correct", path="first.source") == names
     assert len({Path(f"out/{name}/{name}.nrrd").read_bytes() for name in names}) == 1
     assert not list(Path("out").rglob(".*"))
+
+
+def test_a_simulation_whose_worker_is_killed_ends_as_an_unbroken_one(here, command):
+    line = "simulate --scans 5 --views 2 --detector 32 12 --pixel-at-axis 3 --kv 90 --scatter 0"
+    finished = with_a_worker_killed(f"{line} -o out", module="numpy", function="savez", path="first.name")
+    assert finished == [f"{number:05d}.npz" for number in range(5)]
+    command(f"{line} -o unbroken --workers 1")
+    for ours, unbroken in zip(read_dataset("out"), read_dataset("unbroken"), strict=True):
+        assert np.array_equal(ours.load().corrupted, unbroken.load().corrupted)
 
 
 def test_local_workers_listen_on_loopback_only_and_return_errors():

@@ -17,7 +17,7 @@ from pydicom import uid
 from scipy.spatial.transform import Rotation
 
 from cbctmar import InputError, read_volume, write_volume
-from cbctmar.io.dicom.series import holds_volume
+from cbctmar.io.dicom.series import holds_slices
 from formats.samples import (
     FRAME,
     OBLIQUE,
@@ -69,7 +69,7 @@ def test_an_unsorted_oblique_series_among_other_files(tmp_path):
     for name in ("Thumbs.db", "._IM1", "readme.txt"):
         (files[0].parent / name).write_text("not an image")
     for path in (tmp_path, files[0].parent, files[3]):
-        assert holds_volume(path)
+        assert holds_slices(path)
         assert_same(read_volume(path), expected)
 
 
@@ -239,7 +239,7 @@ def test_what_is_not_a_ct_volume_says_so(tmp_path):
     for name, cause in causes.items():
         with pytest.raises(InputError, match=cause):
             read_volume(tmp_path / name)
-    assert not holds_volume(tmp_path / "xa")
+    assert not holds_slices(tmp_path / "xa")
 
 
 def test_a_slice_cut_anywhere_is_never_silently_dropped(tmp_path):

@@ -156,7 +156,7 @@ def test_without_the_extra_info_works_and_reading_says_what_to_install(tmp_path,
     monkeypatch.setitem(sys.modules, "itk", None)
     save_obi(tmp_path, counts(VARIAN))
     assert describe_scan(tmp_path)["missing"] == []
-    with pytest.raises(InputError, match=r"cbctmar\[rtk\]"):
+    with pytest.raises(InputError, match="pip install itk-rtk"):
         read_scan(tmp_path)
 
 

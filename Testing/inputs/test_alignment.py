@@ -61,7 +61,7 @@ def test_a_true_geometry_is_left_exactly_as_it_is(read, arc, truth):
 def test_noise_alone_changes_nothing_and_says_so(read, truth):
     scan = read(np.random.default_rng(0).normal(2, 0.1, truth.projections.shape))
     assert error_pixels(scan, truth.geometry) < 1e-9
-    assert "unconfirmed" in scan.report["warnings"][0]
+    assert "unconfirmed" in scan.report["warnings"][-1]
 
 
 @pytest.mark.parametrize("axis", ["horizontal", None])

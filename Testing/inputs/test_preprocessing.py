@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+import SimpleITK as sitk
 
 import analytic
-from cbctmar import Cancelled, InputError
+from cbctmar import Cancelled, InputError, reconstruct
 
 
 @pytest.mark.parametrize("scale", [0.05, 0.3, 0.55, 1, 3])
@@ -22,6 +23,66 @@ def test_every_kind_of_value_gives_the_same_line_integrals(read, truth, kind, sc
         "logged": integrals,
     }[kind]
     assert np.abs(read(stack, geometry=truth.geometry).projections - integrals).max() < 0.005
+
+
+@pytest.mark.parametrize("air", [0.04, 0.4, 3, 12, 60])
+@pytest.mark.parametrize("blades", [False, True])
+def test_counts_on_a_small_scale_are_counts(read, truth, air, blades):
+    integrals, inside = collimated(truth.projections, blades)
+    scan = read(np.float32(air) * np.exp(-integrals), geometry=truth.geometry)
+    assert scan.report["values"] == "counts"
+    assert np.abs(scan.projections - integrals)[inside].mean() < 0.02
+
+
+def collimated(integrals, blades):
+    """Noisy line integrals, behind blades or not, and the part within them."""
+    inside = np.s_[:, 6:-6, 3:-3]
+    shadow = np.full_like(integrals, 5 * blades)
+    shadow[inside] = 0
+    counts = np.random.default_rng(0).poisson(50_000 * np.exp(-integrals - shadow))
+    return -np.log(counts / 50_000).astype(np.float32), inside
+
+
+def test_bright_blades_do_not_make_line_integrals_pass_for_counts(read, truth):
+    integrals, _ = collimated(truth.projections + np.float32(0.05), blades=True)
+    assert np.array_equal(read(integrals, geometry=truth.geometry).projections, integrals)
+
+
+@pytest.mark.parametrize("air", [10, 60])
+def test_small_counts_with_no_air_in_sight_are_counts(read, air):
+    geometry = analytic.circle(np.arange(0, 360, 6), shape=(24, 96), pixel=0.9)
+    integrals = analytic.line_integrals(geometry)
+    scan = read(air * np.exp(-integrals), geometry=geometry)
+    assert np.ptp(scan.projections - integrals) < 0.01 and "No view shows air" in scan.report["warnings"][0]
+
+
+@pytest.mark.parametrize("sight", ["air", "blades", "no air"])
+def test_line_integrals_scaled_to_integers_are_never_taken_for_counts(read, truth, sight):
+    geometry = analytic.circle(np.arange(0, 360, 6), shape=(24, 96), pixel=0.9)
+    if sight == "no air":
+        integrals = analytic.line_integrals(geometry)
+    else:
+        geometry, integrals = truth.geometry, collimated(truth.projections, sight == "blades")[0]
+    with pytest.raises(InputError, match="--values line-integrals"):
+        read(np.round(1000 * integrals.clip(0)).astype(np.uint16), geometry=geometry)
+
+
+@pytest.mark.parametrize("scale", [100, 10_000])
+@pytest.mark.parametrize("stated", [{}, {"kv": 90}, {"mu_water": 0.02}])
+def test_scaled_line_integrals_give_the_same_hu(read, truth, scale, stated):
+    def hu(scan):
+        return sitk.GetArrayFromImage(reconstruct(scan, voxel=4))
+
+    stack = np.round(scale * truth.projections).astype(np.uint16)
+    scan = read(stack, geometry=truth.geometry, values="line-integrals", **stated)
+    assert 0.7 < scan.report["divided_by"] / scale < 1.4 and "scaled" in scan.report["warnings"][0]
+    assert np.abs(hu(scan) - hu(truth)).mean() < 5
+
+
+def test_water_stated_in_the_views_own_unit_keeps_them_as_they_are(read, truth):
+    stack = np.round(100 * truth.projections)
+    scan = read(stack, geometry=truth.geometry, values="line-integrals", mu_water=2)
+    assert np.array_equal(scan.projections, stack) and scan.mu_water == 2
 
 
 def test_a_logarithm_of_the_wrong_sign_is_refused(read, truth):

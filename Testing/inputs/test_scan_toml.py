@@ -1,5 +1,6 @@
+import inspect
 import json
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cbctmar import InputError, read_scan
+from cbctmar.io.acquisition import Settings
+from cbctmar.io.choices import SCAN_SETTINGS
 from cbctmar.io.scans import describe_scan, input_files, write_scan
+from cbctmar_cli.main import build_parser
 
 TEXT = """version = 1
 views = "data/views.npy"  # Genou, côté droit
@@ -117,3 +121,9 @@ def test_any_value_is_understood_or_gets_a_message(tmp_path_factory, key, value)
     except InputError:
         return
     assert json.loads(json.dumps(description, allow_nan=False))["views"] == 3
+
+
+def test_the_keywords_the_keys_and_the_options_have_the_same_names():
+    keywords = inspect.signature(read_scan).parameters.keys() - {"path", "progress"}
+    assert keywords == set(SCAN_SETTINGS) == {field.name for field in fields(Settings)}
+    assert keywords < vars(build_parser("info").parse_args(["info", "scan"])).keys()

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cbctmar import InputError, read_scan
-from cbctmar.io.scans import describe_scan, input_files, is_volume
+from cbctmar.io.scans import describe_scan, input_files
+from cbctmar.io.sources import holds_volume
 from cbctmar.io.stacks import read_trace, write_stack
 
 SUFFIXES = [".mha", ".mhd", ".nrrd", ".nii", ".nii.gz", ".npy", ".tif"]
@@ -122,7 +123,7 @@ def test_a_volume_given_as_projections_points_to_its_command(read, counts, tmp_p
     path = save(volume.astype(np.int16), tmp_path / "volume.nrrd")
     with pytest.raises(InputError, match="correct-volume"):
         read(path)
-    assert is_volume(path) and not is_volume(save(counts, tmp_path / "counts.nrrd"))
+    assert holds_volume(path, {}) and not holds_volume(save(counts, tmp_path / "counts.nrrd"), {})
 
 
 def test_the_raw_half_of_a_header_counts_as_an_input(counts, tmp_path):

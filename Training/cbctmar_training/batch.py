@@ -16,8 +16,8 @@ from typing import Any
 from cbctmar import __version__, jobs
 from cbctmar.errors import InputError
 from cbctmar.failures import explain
-from cbctmar.io.acquisition import Settings
 from cbctmar.io.atomic import atomic_path, is_litter
+from cbctmar.io.choices import SCAN_SETTINGS
 from cbctmar.io.outputs import Outputs, check_writable
 from cbctmar.io.picture import contact_sheet, write_picture
 from cbctmar.io.report import plain, read_report
@@ -32,8 +32,7 @@ from .cohort import Case, read_cohort
 SUMMARY, SHEET = "summary.csv", "contact-sheet.jpg"
 REPORT, PICTURE = "report.json", "picture.png"
 
-_SCAN_READING = {field.name for field in fields(Settings)} | {"rings"}
-_NOT_SCAN_PROCESSING = _SCAN_READING | {"series", "threshold", "kind", "trace"}
+_NOT_SCAN_PROCESSING = {*SCAN_SETTINGS, "series", "threshold", "kind", "trace"}
 _FORMULA = re.compile(r'(^|[,;\t\r\n])(?=[\s"]*[=+\-@])')
 """Where a spreadsheet could start a cell with a formula, whichever separator it expects."""
 
@@ -105,7 +104,7 @@ def correct_case(case: Case, *, output: Path, settings: Mapping[str, Any], exten
         reading = {name: settings[name] for name in settings.keys() & {"series"}}
         processing = {name: settings[name] for name in settings.keys() & {"threshold", "backend", "options"}}
     else:
-        reading = {name: settings[name] for name in settings.keys() & _SCAN_READING}
+        reading = {name: settings[name] for name in settings.keys() & SCAN_SETTINGS}
         processing = {name: settings[name] for name in settings.keys() - _NOT_SCAN_PROCESSING}
     trace = settings.get("trace")
     inputs = volume_files(case.source) if is_volume else input_files(case.source, **reading)

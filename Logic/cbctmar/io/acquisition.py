@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypedDict
 
 import numpy as np
 
@@ -57,27 +56,6 @@ class Settings:
     rings: bool | None = None
     kv: float | None = None
     mu_water: float | None = None
-
-
-class Keywords(TypedDict, total=False):
-    """The same, for functions that take them as `read_scan` does."""
-
-    geometry: str | Path | Geometry | None
-    sod: float | None
-    sdd: float | None
-    pixel: float | Sequence[float] | None
-    arc: float | None
-    angles: str | Path | Sequence[float] | np.ndarray | None
-    axis: str | None
-    offset: float | None
-    roll: float | None
-    direction: str | None
-    flat: Field | None
-    dark: Field | None
-    values: str | None
-    rings: bool | None
-    kv: float | None
-    mu_water: float | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,7 +22,7 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     """
     target = Path(path).resolve()
     try:
-        _refuse_special(target)
+        refuse_special(path)
         # The nearest folder that exists is on the target's own disk, where a move is only a rename.
         home = next(folder for folder in (target, *target.parents) if folder.is_dir())
         scratch = Path(tempfile.mkdtemp(prefix=".cbctmar-", dir=home))
@@ -60,6 +60,12 @@ def refuse_occupied(folder: PathLike) -> None:
         raise InputError(f"{folder} already exists and is not an empty folder; choose a new or empty one.")
 
 
+def refuse_special(path: PathLike) -> None:
+    """Refuse to write over a device, a pipe or a socket."""
+    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+        raise InputError(f"Cannot write {path}: it is neither a file nor a folder.")
+
+
 def is_litter(path: Path) -> bool:
     """Whether a file is hidden, or one of those that file managers leave in folders."""
     return path.name.startswith(".") or path.name.lower() in ("thumbs.db", "desktop.ini")
@@ -67,11 +73,6 @@ def is_litter(path: Path) -> bool:
 
 def _same(first: Path, second: Path) -> bool:
     return os.path.exists(first) and os.path.exists(second) and first.samefile(second)
-
-
-def _refuse_special(target: Path) -> None:
-    if target.exists() and not (target.is_file() or target.is_dir()):
-        raise InputError(f"Cannot write {target}: it is neither a file nor a folder.")
 
 
 def _publish(made: Path, target: Path) -> None:

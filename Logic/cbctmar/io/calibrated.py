@@ -90,8 +90,7 @@ def _completed(views: np.ndarray, circle: Circle, settings: Settings, report: di
             estimated["offset_without_markers_mm"] = round(body.offset * circle.pitch, 4)
             report["warnings"].append(
                 "Small dense objects move within the rest, so the axis offset that makes them sharp "
-                "was used; "
-                f"--offset {body.offset * circle.pitch:.3g} makes the rest sharp instead."
+                f"was used; --offset {body.offset * circle.pitch:.3g} makes the rest sharp instead."
             )
         circle = replace(circle, offset=found.offset * circle.pitch)
         estimated |= {"offset_mm": round(circle.offset, 4), "offset_pixels": round(found.offset, 3)}
@@ -165,8 +164,7 @@ def _warn_of_offset(report: dict[str, Any], found: Alignment, pitch: float) -> N
     if abs(found.offset) > _TOLERATED_PIXELS and found.mismatch < GOOD_MATCH:
         report["warnings"].append(
             f"The views put the axis {found.offset * pitch:+.3g} mm from where the geometry does, so "
-            "edges may "
-            "be doubled: check that the offset is in mm, not pixels, and has the right sign."
+            "edges may be doubled: check that the offset is in mm, not pixels, and has the right sign."
         )
 
 

@@ -47,8 +47,7 @@ class Circle:
         if abs(circle.offset) >= half:
             raise InputError(
                 f"An offset of {circle.offset:g} mm puts the axis off the detector, which reaches "
-                f"{half:.4g} mm "
-                "either way: give it in mm, not in pixels."
+                f"{half:.4g} mm either way: give it in mm, not in pixels."
             )
         return circle
 
@@ -90,8 +89,7 @@ def check_view_count(described: int, shape: tuple[int, int, int], what: str) -> 
     if described in shape[1:]:
         raise InputError(
             f"The stack is {' x '.join(map(str, shape))} and {what} is for {described} views, so the "
-            "stack is "
-            "probably transposed: save it as [view, row, column]."
+            "stack is probably transposed: save it as [view, row, column]."
         )
     raise InputError(f"The scan has {shape[0]} views, but {what} is for {described}.")
 

@@ -9,11 +9,12 @@ from ..errors import InputError
 from ..geometry import Geometry
 from . import scan_toml
 from .acquisition import Acquisition, Settings, Views
+from .choices import CIRCLE
 from .circle import Circle, check_view_count, pixel_pair
 from .folders import missing_file
 from .rtk_xml import rtk_geometry
 from .scanners import open_scanner, read_geometry
-from .settings import CIRCLE, check_settings, overlaid, stated
+from .settings import check_settings, overlaid, stated
 from .stacks import open_views
 
 

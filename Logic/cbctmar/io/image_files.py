@@ -8,18 +8,19 @@ import math
 import zlib
 from pathlib import Path
 
+import numpy as np
 import SimpleITK as sitk
 
 from ..errors import InputError
 from .atomic import PathLike, atomic_path
 from .image_headers import IMAGE_FORMATS, Storage, image_suffix, storage_of
+from .raw_nrrd import write_raw_nrrd
 
 # The only metadata that is read or written: other keys may hold a patient's tags or a path.
 PUBLIC_KEYS = ("cbctmar.handedness_known", "cbctmar.method")
 
 _NIFTI_UNSETTLED = "left and right are not settled"
 _DEFLATE_BEST_RATIO = 1032
-_NRRD_TYPES = {"float32": "float", "float64": "double"}
 
 
 def is_image_file(path: PathLike) -> bool:
@@ -65,10 +66,22 @@ def read_image(header: sitk.ImageFileReader) -> sitk.Image:
     return image
 
 
+def index_to_lps(image: sitk.Image | sitk.ImageFileReader) -> np.ndarray:
+    """The 4 x 4 matrix that takes a 3D image's (i, j, k, 1) to mm."""
+    matrix = np.eye(4)
+    matrix[:3, :3] = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
+    matrix[:3, 3] = image.GetOrigin()
+    return matrix
+
+
+def voxel_type(header: sitk.ImageFileReader) -> np.dtype:
+    """The NumPy type of each value of a voxel."""
+    return sitk.GetArrayFromImage(sitk.Image([1, 1], header.GetPixelID())).dtype
+
+
 def voxel_bytes(header: sitk.ImageFileReader) -> int:
     """The bytes that the image takes in memory."""
-    sample = sitk.Image([1, 1], header.GetPixelID(), 0)
-    return math.prod(header.GetSize()) * header.GetNumberOfComponents() * sample.GetSizeOfPixelComponent()
+    return math.prod(header.GetSize()) * header.GetNumberOfComponents() * voxel_type(header).itemsize
 
 
 def write_image(image: sitk.Image, path: PathLike, *, compress: bool = False) -> None:
@@ -79,7 +92,8 @@ def write_image(image: sitk.Image, path: PathLike, *, compress: bool = False) ->
     with atomic_path(path) as temporary:
         plain = image.GetDimension() == 3 and image.GetNumberOfComponentsPerPixel() == 1
         if suffix == ".nrrd" and plain and not compress:
-            _write_nrrd(image, temporary)
+            voxels = sitk.GetArrayViewFromImage(image)
+            write_raw_nrrd(voxels, index_to_lps(image), _public_metadata(image), temporary)
             return
         # ITK picks the layout by the ending, and knows endings in lower case only.
         stem = temporary.name[: -len(suffix)] if image_suffix(temporary) == suffix else "image"
@@ -115,30 +129,6 @@ def _public(image: sitk.Image, suffix: str) -> sitk.Image:
     public.MakeUnique()  # Until then, erasing a key would erase it from the caller's image too.
     _replace_metadata(public, metadata)
     return public
-
-
-def _write_nrrd(image: sitk.Image, path: Path) -> None:
-    """Write straight from the image's buffer, which SimpleITK would copy to leave a key out."""
-    voxels = sitk.GetArrayViewFromImage(image)
-    direction, spacing = image.GetDirection(), image.GetSpacing()
-    steps = [[component * spacing[axis] for component in direction[axis::3]] for axis in range(3)]
-    origin, *axes = (f"({','.join(map(repr, vector))})" for vector in (image.GetOrigin(), *steps))
-    lines = [
-        "NRRD0004",
-        f"type: {_NRRD_TYPES.get(voxels.dtype.name, voxels.dtype.name)}",
-        "dimension: 3",
-        "space: left-posterior-superior",
-        f"sizes: {' '.join(map(str, image.GetSize()))}",
-        f"space directions: {' '.join(axes)}",
-        "kinds: domain domain domain",
-        "endian: little",
-        "encoding: raw",
-        f"space origin: {origin}",
-        *(f"{key}:={text}" for key, text in _public_metadata(image).items()),
-    ]
-    with path.open("wb") as file:
-        file.write("\n".join([*lines, "", ""]).encode("ascii"))
-        file.write(voxels.astype(voxels.dtype.newbyteorder("<"), copy=False).data)
 
 
 def _is_whole(header: sitk.ImageFileReader, storage: Storage) -> bool:

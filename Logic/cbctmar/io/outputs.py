@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InputError
-from .atomic import atomic_path, refuse_overwriting
+from .atomic import atomic_path, refuse_overwriting, refuse_special
 from .report import report_path
 
 
@@ -46,9 +46,8 @@ def check_writable(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> No
     outputs = list(outputs)
     refuse_overwriting(outputs, inputs)
     for path in outputs:
+        refuse_special(path)
         target = path.resolve()
-        if target.exists() and not (target.is_file() or target.is_dir()):
-            raise InputError(f"Cannot write {path}: it is neither a file nor a folder.")
         home = target if target.is_dir() else next(folder for folder in target.parents if folder.exists())
         if not home.is_dir():
             raise InputError(f"Cannot write {path}: {home} is a file, not a folder.")

@@ -1,7 +1,6 @@
 """RTK's geometry files. RTK's (x, y, z) is LPS (x, -z, y)."""
 
 from pathlib import Path
-from xml.etree import ElementTree
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from ..errors import InputError
 from ..geometry import Geometry
 from .acquisition import Views
 from .scanners.orbits import rotation
-from .text import is_number, parse_number, read_text
+from .text import is_number, parse_number, read_xml
 
 _PARAMETERS = (
     "SourceToIsocenterDistance",
@@ -63,13 +62,7 @@ def rtk_geometry(path: str | Path, views: Views) -> Geometry:
 
 def _read_parameters(path: Path) -> np.ndarray:
     """One row of `_PARAMETERS` for each view. As in RTK, a value holds until it is given again."""
-    text = read_text(path).strip()
-    if "<!ENTITY" in text:
-        raise InputError(f"'{path.name}' defines XML entities, which RTK's geometry files never do.")
-    try:
-        root = ElementTree.fromstring(text)
-    except ElementTree.ParseError as error:
-        raise InputError(f"'{path.name}' is not well-formed XML: {error}.") from error
+    root = read_xml(path)
     if root.tag != "RTKThreeDCircularGeometry" or root.get("version") not in ("2", "3"):
         raise InputError(f"'{path.name}' is not an RTK geometry file of version 2 or 3.")
 

@@ -3,7 +3,7 @@
 import difflib
 import re
 import tomllib
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from ..errors import InputError
 from ..geometry import Geometry
 from ..scan import Scan
 from .acquisition import Settings
+from .choices import SCAN_SETTINGS
 from .settings import check_settings
 from .text import is_number, parse_number, read_text
 
@@ -21,7 +22,7 @@ NAME = "scan.toml"
 
 _VECTORS = ("source", "detector", "u", "v")
 _FILES = ("views", "geometry", "angles", "flat", "dark")
-_KEYS = ("version", "views", "vectors", "handedness_known", *(field.name for field in fields(Settings)))
+_KEYS = ("version", "views", "vectors", "handedness_known", *SCAN_SETTINGS)
 
 
 @dataclass(frozen=True)

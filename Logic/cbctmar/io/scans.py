@@ -1,8 +1,9 @@
 """Files in, a `Scan` out: the public face of the readers and the preprocessing."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
@@ -12,17 +13,17 @@ from ..preprocessing.attenuation import to_line_integrals
 from ..preprocessing.axis import lies_horizontally
 from ..preprocessing.defects import repair_off_axis
 from ..preprocessing.rings import remove_rings
-from ..preprocessing.values import are_slices
+from ..preprocessing.unscaling import unscale
+from ..preprocessing.values import is_scaled
 from ..progress import Progress, silent
 from ..reporting import logger
 from ..scan import Scan
 from . import scan_toml
-from .acquisition import Field, Keywords, Settings
+from .acquisition import Field, Settings
 from .atomic import atomic_path, refuse_occupied
 from .calibrated import calibrated
 from .circle import direction_of
 from .description import describe
-from .image_headers import image_suffix
 from .settings import stated
 from .stacks import open_views, write_stack
 
@@ -93,7 +94,7 @@ def read_scan(
     settings = acquisition.settings
     if description.missing and (sod is not None or sdd is not None):
         raise InputError(f"The geometry also needs {' and '.join(f'--{n}' for n in description.missing)}.")
-    report: dict[str, Any] = _outline(description.acquisition.format, views.shape, acquisition.warnings)
+    report: dict[str, Any] = _outline(acquisition.format, views.shape, acquisition.warnings)
     report["handedness_known"] = acquisition.handedness_known
     if views.pixel is not None and views.origin is not None:
         header = {"pixel_mm": views.pixel, "origin_mm": views.origin, "direction": views.direction}
@@ -112,6 +113,8 @@ def read_scan(
         report=report,
         progress=progress,
     )
+    if report["values"] == "line-integrals" and is_scaled(projections):
+        settings = _unscaled(projections, description.geometry, settings, report)
     final = calibrated(projections, description, report, progress)
     if final is not None:
         if report["values"] != "line-integrals":
@@ -124,40 +127,25 @@ def read_scan(
     return Scan(projections, final, settings.mu_water, settings.kv, report, acquisition.source)
 
 
-def describe_scan(path: str | Path, **keywords: Unpack[Keywords]) -> dict[str, Any]:
+def describe_scan(path: str | Path, **keywords: Any) -> dict[str, Any]:
     """What `read_scan` understands before it loads the views, and under "missing" what a geometry lacks."""
     description = describe(Path(path), Settings(**keywords))
     acquisition = description.acquisition
-    plain = {
-        name: str(value)
-        if isinstance(value, Path)
-        else list(value)
-        if name == "pixel" and np.ndim(value)
-        else value
-        for name, value in stated(acquisition.settings).items()
-        if name == "pixel" or isinstance(value, str | Path | int | float)
-    }
+    settings = stated(acquisition.settings)
+    shown = {name: value for name, value in settings.items() if isinstance(value, str | int | float)}
+    shown |= {name: str(value) for name, value in settings.items() if isinstance(value, Path)}
+    if np.ndim(settings.get("pixel", 0)):
+        shown["pixel"] = list(settings["pixel"])
     return _outline(acquisition.format, acquisition.views.shape, acquisition.warnings) | {
         "geometry": _summary(description.geometry),
-        "settings": plain,
+        "settings": shown,
         "missing": list(description.missing),
     }
 
 
-def input_files(path: str | Path, **keywords: Unpack[Keywords]) -> list[Path]:
+def input_files(path: str | Path, **keywords: Any) -> list[Path]:
     """Every file and folder that `read_scan` reads."""
     return list(describe(Path(path), Settings(**keywords)).files)
-
-
-def is_volume(path: str | Path) -> bool:
-    """Whether `path` is a reconstructed volume (DICOM slices, or an image file) and not projections."""
-    path = Path(path)
-    if path.is_file() and image_suffix(path):
-        views = open_views(path)
-        return are_slices(views.mapped() if views.mapped else views.load(silent))
-    from .dicom.series import holds_volume
-
-    return path.exists() and holds_volume(path)
 
 
 def write_scan(scan: Scan, folder: str | Path) -> Path:
@@ -183,6 +171,19 @@ def _field(field: Field | None, name: str, shape: tuple[int, int]) -> np.ndarray
             f"but the views are {shape[1]} x {shape[0]}."
         )
     return images.reshape(-1, *shape).mean(axis=0, dtype=np.float64).astype(np.float32)
+
+
+def _unscaled(
+    views: np.ndarray, geometry: Geometry | None, settings: Settings, report: dict[str, Any]
+) -> Settings:
+    """The settings that still hold once the views are rescaled: only the tissue then tells where water is."""
+    if (divisor := unscale(views, geometry, settings.mu_water)) is None:
+        return settings
+    report["divided_by"] = divisor
+    report["warnings"].append(
+        "The line integrals are scaled by an unknown number, so HU are set by the soft tissue alone."
+    )
+    return replace(settings, kv=None, mu_water=None)
 
 
 def _outline(kind: str, shape: tuple[int, int, int], warnings: Sequence[str]) -> dict[str, Any]:

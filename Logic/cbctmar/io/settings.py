@@ -9,9 +9,7 @@ import numpy as np
 
 from ..errors import InputError
 from .acquisition import Settings
-from .choices import AXES, DIRECTIONS, VALUES
-
-CIRCLE = ("sod", "sdd", "pixel", "arc", "angles", "axis", "offset", "roll", "direction")
+from .choices import AXES, CIRCLE, DIRECTIONS, VALUES
 
 _WORDS = {"axis": AXES, "direction": DIRECTIONS, "values": VALUES}
 _RANGES = {

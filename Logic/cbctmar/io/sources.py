@@ -6,15 +6,26 @@ from typing import Any
 
 import SimpleITK as sitk
 
+from ..preprocessing.values import are_slices
+from ..progress import silent
 from .image_files import is_image_file, read_header
 from .image_headers import storage_of
-from .scans import describe_scan, is_volume
+from .scans import describe_scan
+from .stacks import open_views
 from .volumes import read_volume
 
 
 def holds_volume(source: Path, reading: Mapping[str, Any]) -> bool:
     """What the keywords for reading it imply, or else what its files say."""
-    return "series" in reading or (not reading.keys() & {"geometry", "sod", "sdd"} and is_volume(source))
+    if "series" in reading or reading.keys() & {"geometry", "sod", "sdd", "values"}:
+        return "series" in reading
+    if source.is_file() and is_image_file(source):
+        views = open_views(source)
+        return are_slices(views.mapped() if views.mapped else views.load(silent))
+
+    from .dicom.series import holds_slices
+
+    return source.exists() and holds_slices(source)
 
 
 def volume_files(source: Path) -> list[Path]:
@@ -31,7 +42,7 @@ def volume_files(source: Path) -> list[Path]:
     return [source, *{path_of(one.tags) for series in find_series(source) for one in series}]
 
 
-def describe(source: Path, reading: Mapping[str, Any]) -> dict[str, Any]:
+def describe_source(source: Path, reading: Mapping[str, Any]) -> dict[str, Any]:
     """Its "kind", what is understood, what is "missing", and any "warnings". No patient data."""
     if not holds_volume(source, reading):
         return {"kind": "scan", **describe_scan(source, **reading)}

@@ -125,12 +125,12 @@ def _open_npy(path: Path, dtype: type) -> Views:
 def _open_itk(path: Path, dtype: type) -> Views:
     import SimpleITK as sitk
 
-    from .image_files import read_header, read_image
+    from .image_files import read_header, read_image, voxel_type
 
     header, storage = read_header(path), storage_of(path)
     if header.GetNumberOfComponents() > 1:
         raise InputError(f"'{path.name}' has several values in each pixel, but a view has one.")
-    stored = sitk.GetArrayFromImage(sitk.Image([1, 1], header.GetPixelID())).dtype
+    stored = voxel_type(header)
     shape = _stack_shape(path, header.GetSize()[::-1], stored)
     data = storage.file or path
     plain = None if header.GetImageIO() == "NiftiImageIO" else _plain_type(path, storage, stored, shape)

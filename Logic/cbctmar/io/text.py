@@ -6,6 +6,7 @@ import os
 import re
 import unicodedata
 from pathlib import Path
+from xml.etree import ElementTree
 
 from ..errors import InputError
 
@@ -30,6 +31,17 @@ def read_text(path: str | Path) -> str:
     except UnicodeDecodeError:  # Excel's "CSV" and Notepad's "ANSI".
         text = data.decode("mbcs" if os.name == "nt" else "cp1252", errors="replace")
     return re.sub(r"\r+\n?", "\n", text)
+
+
+def read_xml(path: Path) -> ElementTree.Element:
+    """The root of an XML file. Entities, with which a small file can fill the memory, are refused."""
+    text = read_text(path).strip()
+    if "<!ENTITY" in text:
+        raise InputError(f"'{path.name}' defines XML entities, which the description of a scan never does.")
+    try:
+        return ElementTree.fromstring(text)
+    except ElementTree.ParseError as error:
+        raise InputError(f"'{path.name}' is damaged or is not well-formed XML: {error}.") from error
 
 
 def is_number(text: str) -> bool:

@@ -3,12 +3,13 @@
 import numpy as np
 
 from ..geometry import Geometry
-from .axis import lies_horizontally
+from .axis import field_width, lies_horizontally
 from .blocks import despeckled, windows
+
+MU_WATER = 0.02
 
 _FLATNESS = 0.03
 _SPREAD = 0.08
-_MU_WATER = 0.02
 _LARGEST_RADIUS_MM = 150.0
 
 
@@ -62,13 +63,12 @@ def hidden_air_level(cells: np.ndarray, geometry: Geometry | None) -> float:
     depth = np.log(brightest / np.maximum(cells, 1e-4 * brightest))
     profile = np.median(depth.mean(axis=0), axis=across)
     middle = int(profile.argmax())
-    width = geometry.shape[1 - across] * geometry.pixel[across] * float(np.mean(geometry.sod / geometry.sdd))
-    reach = width * max(middle, len(profile) - 1 - middle) / len(profile)
-    sag = profile[middle] / (2 * _MU_WATER)
+    reach = field_width(geometry) * max(middle, len(profile) - 1 - middle) / len(profile)
+    sag = profile[middle] / (2 * MU_WATER)
     if not 0 < sag < reach:
         return brightest
     radius = min((reach**2 + sag**2) / (2 * sag), _LARGEST_RADIUS_MM)
-    return brightest * float(np.exp(2 * _MU_WATER * (radius - sag)))
+    return brightest * float(np.exp(2 * MU_WATER * (radius - sag)))
 
 
 def _without_hot_spots(cells: np.ndarray) -> np.ndarray:

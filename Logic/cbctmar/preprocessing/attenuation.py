@@ -11,7 +11,7 @@ from ..progress import Progress, run_threaded
 from . import air
 from .blocks import spread, thumbnails
 from .defects import Filler, dead_in_flat, stuck_lines_and_points
-from .values import is_in_hu, is_whole, is_wrapped, kind_of
+from .values import DIMMEST_AIR, is_in_hu, is_whole, is_wrapped, kind_of
 
 DISPLAY_RANGE = 4.0
 """The line integral that a picture's white stands for."""
@@ -44,7 +44,8 @@ def to_line_integrals(
             image[image < 0] += 65_536
         report["warnings"].append("The counts were unsigned but saved as signed, and were read as unsigned.")
     has_fields = flat is not None or dark is not None
-    kind = values or ("counts" if has_fields else kind_of(views, is_scan=geometry is not None))
+    kind = values or ("counts" if has_fields else None)
+    kind = kind or kind_of(views, is_scan=geometry is not None, warnings=report["warnings"])
     if has_fields and kind not in ("counts", "transmission"):
         raise InputError(f"Flat and dark fields are for counts, but the values are said to be {kind}.")
     report |= {"values": kind, "values_estimated": values is None, "dead_pixels": 0}
@@ -148,6 +149,15 @@ def _levels(
         usual = np.nanmedian(levels) if seen.mean() > 0.9 else 1.0
         drifts = seen.mean() > 0.9 and np.nanstd(levels) > 0.005 * usual and abs(usual - 1) < 0.1
         if usual < 0.5 or not (drifts or abs(usual - 1) > 0.05):
+            if (
+                report["values"] == "transmission"
+                and report["values_estimated"]
+                and cells.max() < DIMMEST_AIR
+            ):
+                report["warnings"].append(
+                    "No view shows air, so the values were taken for transmission, with air at 1: if they "
+                    "are not, give --flat or --values."
+                )
             return np.ones(len(cells))
     if seen.any():
         levels = air.filled_in(levels)
@@ -156,7 +166,7 @@ def _levels(
         if geometry is not None:
             report["warnings"].append(
                 "No view shows air, so its level is a guess and HU may be off: give --flat, even as "
-                "one number."
+                "one number, or --values if these are not counts."
             )
     low, middle, high = np.percentile(levels, [0, 50, 100]).tolist()
     report["air_level"] = {

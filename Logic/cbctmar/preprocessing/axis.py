@@ -17,3 +17,9 @@ def near_axis(geometry: Geometry, pixels: float) -> np.ndarray:
     down, along = (above - centre) / max(float(np.linalg.norm(above - centre)), 1e-12)
     rows, columns = np.ogrid[: geometry.shape[0], : geometry.shape[1]]
     return np.abs((rows - centre[0]) * along - (columns - centre[1]) * down) <= pixels
+
+
+def field_width(geometry: Geometry) -> float:
+    """The mm that the detector spans at the axis, across it."""
+    across = int(lies_horizontally(geometry))
+    return geometry.shape[1 - across] * geometry.pixel[across] * float(np.mean(geometry.sod / geometry.sdd))

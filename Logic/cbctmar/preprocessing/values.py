@@ -3,11 +3,15 @@
 import numpy as np
 
 from ..errors import InputError
-from .air import air_levels
 from .blocks import spread, thumbnails, windows
+from .clues import border, bulge, inside_blades, noise_favours_integrals, shows_bright_air, shows_dark_air
+
+DIMMEST_AIR = 0.9
+"""Transmission whose highest values are under this shows no air."""
 
 _LARGEST_USUAL_INTEGRAL = 18
 _LARGEST_TRANSMISSION = 1.3
+_CLEAR_VOTE = 1
 
 
 def is_in_hu(views: np.ndarray) -> bool:
@@ -37,7 +41,12 @@ def is_whole(views: np.ndarray) -> bool:
     return bool(np.array_equal(sample, sample.round()) and sample.max() > 1)
 
 
-def kind_of(views: np.ndarray, *, is_scan: bool) -> str:
+def is_scaled(views: np.ndarray) -> bool:
+    """Whether line integrals were multiplied up to be stored as integers."""
+    return is_whole(views) and bool(_sample(views).max() > 2 * _LARGEST_USUAL_INTEGRAL)
+
+
+def kind_of(views: np.ndarray, *, is_scan: bool, warnings: list[str]) -> str:
     """One of "counts", "transmission", "line-integrals" and, unless the views have a geometry, "display"."""
     sample, cells = _sample(views), _cells(views)
     low, high = np.percentile(cells, [0.2, 99.8])
@@ -49,32 +58,49 @@ def kind_of(views: np.ndarray, *, is_scan: bool) -> str:
     if low == high:
         return "line-integrals" if high < 1 else "counts"
 
-    if _is_large(views):
-        if not is_scan and (len(views) == 1 or sample.max() <= 255):
+    if _is_large(views) and not is_scan:
+        if len(views) == 1 or sample.max() <= 255:
             return "display" if np.mean([_is_display(view) for view in spread(views, 5)]) > 0.5 else "counts"
-        if not _is_bright_on_dark(cells):
+        return "display" if _is_bright_on_dark(cells) else "counts"
+    vote = _vote_for_integrals(views)
+    if _is_large(views):
+        # A tube in bright air looks much as a body between bright blades does.
+        lit = shows_bright_air(cells) and not shows_dark_air(cells)
+        if vote < (3 * _CLEAR_VOTE if lit else _CLEAR_VOTE) and not _is_bright_on_dark(cells):
             return "counts"
-        if not is_scan:
-            return "display"
         raise InputError(
-            "The object is bright in these images, yet the values are too large for line integrals: "
-            "scale them, "
-            "state --values, or use 'cbctmar correct-volume' if they are slices of a volume."
+            "The object is bright in these images, yet the values are too large for line integrals: give "
+            "--values line-integrals if they are scaled to integers, or --values counts, or use "
+            "'cbctmar correct-volume' if they are slices of a volume."
         )
-    bulge, bright_air = _bulge(cells.mean(axis=0)), _shows_bright_air(cells)
-    zero = np.abs(cells) <= 0.01 * high if sample.min() < 0 else cells <= 1e-6 * high
-    dark_air = np.mean(_border(zero)) > 0.1
-    if high > _LARGEST_TRANSMISSION:
-        is_counts = bright_air and bulge < -0.1 and not dark_air and np.mean(sample < 0) < 0.002
-        return "counts" if is_counts else "line-integrals"
-    reaches_one = 0.93 < cells.max() < 1.12
-    vote = np.clip(4 * bulge, -1.5, 1.5) + (1 if dark_air else -0.5) - bright_air - reaches_one
-    if abs(vote) < 0.3 and len(views) > 1:
-        raise InputError(
-            f"Values from {low:.2g} to {high:.2g} could be transmission or line integrals: say which "
-            "with --values."
-        )
-    return "line-integrals" if vote > 0 else "transmission"
+    # Line integrals are commoner than counts of their size, so they need less to be believed.
+    rival, doubt = ("counts", (-2, -0.5)) if high > _LARGEST_TRANSMISSION else ("transmission", (-1, 1))
+    either = f"Values from {low:.2g} to {high:.2g} could be {rival} or line integrals"
+    if doubt[0] < vote < doubt[1] and len(views) > 1:
+        raise InputError(f"{either}: say which with --values.")
+    if vote < np.mean(doubt):
+        dim_air = high < DIMMEST_AIR and (shows_bright_air(cells) or shows_bright_air(inside_blades(cells)))
+        return "counts" if dim_air else rival
+    if vote < _CLEAR_VOTE:
+        warnings.append(f"{either}, and were taken for the latter: if that is wrong, give --values.")
+    return "line-integrals"
+
+
+def _vote_for_integrals(views: np.ndarray) -> float:
+    """Above 0 if the values rise with the attenuation, and below 0 if they fall.
+
+    No clue settles it alone. The weights were fitted on simulated scans with and without air and blades.
+    """
+    cells = _cells(views)
+    high, dark_air = np.percentile(cells, 99.8), shows_dark_air(cells)
+    return float(
+        np.clip(6 * bulge(inside_blades(cells).mean(axis=0)), -2.5, 2.5)
+        + np.clip(30 * noise_favours_integrals(views, scaled=_is_large(views)), -2, 2)
+        + dark_air
+        + 3.5 * (np.mean(_sample(views) < 0) > 0.002)
+        - 3 * (0.93 < cells.max() < 1.12 and not dark_air)
+        - 0.5 * (high <= _LARGEST_TRANSMISSION)
+    )
 
 
 def _sample(views: np.ndarray) -> np.ndarray:
@@ -95,45 +121,10 @@ def _is_large(views: np.ndarray) -> bool:
     return is_whole(views) or bool(np.percentile(_sample(views), 90) > _LARGEST_USUAL_INTEGRAL)
 
 
-def _border(cells: np.ndarray) -> np.ndarray:
-    return np.concatenate([cells[:, 0], cells[:, -1], cells[:, :, 0], cells[:, :, -1]], axis=1)
-
-
-def _shows_bright_air(cells: np.ndarray) -> bool:
-    """Whether the brightest level is a plateau that reaches the edge of the lit part of the detector."""
-    top = cells.max()
-    lit = cells.max(axis=0) > 1e-3 * top
-    inner = cells[:, lit.any(axis=1)][:, :, lit.any(axis=0)]
-    inner = inner[:, 1:-1, 1:-1] if min(inner.shape[1:]) > 8 else inner
-    return bool(
-        inner.size and np.mean(_border(inner) > 0.85 * top) > 0.03 and np.isfinite(air_levels(cells)).any()
-    )
-
-
-def _bulge(image: np.ndarray) -> float:
-    """How much higher the object's middle is than its rim, as a share of the image's range.
-
-    Bodies are thickest in the middle, so this is positive for line integrals and negative for counts.
-    The darkest and brightest plateaus are left out: either may be air, and the other a collimator.
-    """
-    low, high = np.percentile(image, [0.5, 99.5])
-    level = (image - low) / max(high - low, 1e-30)
-    inside = windows(level, np.minimum) > 0.04
-    inside &= windows(level, np.maximum) < 0.96 if np.mean(level > 0.96) > 0.15 else True
-    if inside.sum() < 12:  # Too small for a shape: the object is then what differs from the rest.
-        return float(np.clip(1 - 2 * np.median(level), -0.4, 0.4))
-    y, x = (index - index.mean() for index in np.nonzero(inside))
-    x, y = x / max(np.abs(x).max(), 1), y / max(np.abs(y).max(), 1)
-    terms = np.stack([x * x, y * y, x * y, x, y, np.ones_like(x)], axis=1)
-    xx, yy, xy = np.linalg.lstsq(terms, level[inside], rcond=None)[0][:3]
-    curvatures = np.linalg.eigvalsh([[xx, xy / 2], [xy / 2, yy]])
-    return float(-curvatures[np.abs(curvatures).argmax()])
-
-
 def _is_bright_on_dark(cells: np.ndarray) -> bool:
     low, high = np.percentile(cells, [0.2, 99.8])
-    on_dark = np.mean(_border(cells) < low + 0.01 * (high - low)) > 0.15 and low < 0.25 * high
-    return bool(on_dark and _bulge(cells.mean(axis=0)) > 0.2 and not _shows_bright_air(cells))
+    on_dark = np.mean(border(cells) < low + 0.01 * (high - low)) > 0.15 and low < 0.25 * high
+    return bool(on_dark and bulge(cells.mean(axis=0)) > 0.2 and not shows_bright_air(cells))
 
 
 def _is_display(image: np.ndarray) -> bool:
@@ -143,8 +134,8 @@ def _is_display(image: np.ndarray) -> bool:
     level = (cells - low) / max(high - low, 1e-30)
     even = windows(level, np.maximum) - windows(level, np.minimum) < 0.04
     dark_background = np.mean(even & (level < 0.25)) - np.mean(even & (level > 0.75))
-    bulge = _bulge(cells)
+    dome = bulge(cells)
     is_picture = len(np.unique(sample)) <= 256 and (sample.max() <= 255 or sample.max() > 2000)
     if is_picture or np.mean(sample == 0) > 0.1:
-        return bool(dark_background > -0.1 and (dark_background > 0.03 or bulge > -0.4))
-    return bool(bulge > 0.1 and dark_background > -0.1)
+        return bool(dark_background > -0.1 and (dark_background > 0.03 or dome > -0.4))
+    return bool(dome > 0.1 and dark_background > -0.1)

@@ -93,7 +93,7 @@ def choose_series(found: list[Series], wanted: int | str | None) -> Series:
     raise InputError(f"{problem}, so choose one with --series: {choices}.")
 
 
-def holds_volume(path: Path) -> bool:
+def holds_slices(path: Path) -> bool:
     """Whether a file or folder holds DICOM slices, judged by the first few images in it."""
     votes: list[bool] = []
     for file in islice(_files_at(path), MAX_FILES):

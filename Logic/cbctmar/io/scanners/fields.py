@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ...errors import InputError
-from ..text import is_number, parse_number, read_text
+from ..text import is_number, parse_number, read_text, read_xml
 
 _LARGEST = 1e9
 
@@ -60,10 +60,7 @@ def ini_fields(path: Path, *sections: str) -> Fields:
 
 def xml_elements(path: Path, tag: str | None = None) -> list[ElementTree.Element]:
     """Every element of that name in any namespace, or the root alone."""
-    try:
-        root = ElementTree.fromstring(read_text(path).lstrip())
-    except ElementTree.ParseError as error:
-        raise InputError(f"{path.name} is damaged or is not XML: {error}.") from error
+    root = read_xml(path)
     return [root] if tag is None else root.findall(f".//{{*}}{tag}")
 
 

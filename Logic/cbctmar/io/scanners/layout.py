@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ...errors import InputError
 from ..atomic import is_litter
+from ..folders import missing_file
 
 
 def files_like(folder: Path, pattern: str) -> list[Path]:
@@ -37,8 +38,6 @@ def check_count(description: Path, stated: float, files: tuple[Path, ...], found
     """Refuse a number of views other than the stated one, naming the gap if the numbering shows it."""
     if stated == found:
         return
-    from ..folders import missing_file
-
     missing = missing_file(files)
     hint = f": {missing} is missing" if missing else ""
     raise InputError(f"{description.name} describes {stated:g} views, but there are {found}{hint}.")

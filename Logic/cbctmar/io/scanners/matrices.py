@@ -40,9 +40,8 @@ def from_matrices(
     matrices = matrices / sizes[:, None, None]
     if (singular := np.linalg.cond(matrices[:, :, :3]) > 1e12).any():
         raise InputError(f"Projection matrix {singular.argmax() + 1} is singular.")
-    rays = np.linalg.inv(
-        matrices[:, :, :3]
-    )  # Its columns are u, v and the first pixel, 1 mm from the source.
+    # The columns are u, v and the first pixel, 1 mm from the source.
+    rays = np.linalg.inv(matrices[:, :, :3])
     source = -(rays @ matrices[:, :, 3:])[..., 0]
     u, v = rays[..., 0], rays[..., 1]
     along, down = np.linalg.norm(u, axis=1), np.linalg.norm(v, axis=1)

@@ -40,7 +40,7 @@ class Image:
 
             decoder = itk.XimImageIO if self.path.suffix.lower() == ".xim" else itk.HndImageIO
         except (ImportError, AttributeError) as error:
-            raise InputError("Varian's compressed views need itk-rtk: pip install 'cbctmar[rtk]'.") from error
+            raise InputError("Varian's compressed views need itk-rtk: pip install itk-rtk.") from error
         reader = itk.ImageFileReader[itk.Image[itk.F, 2]].New(FileName=str(self.path), ImageIO=decoder.New())
         try:
             reader.Update()
