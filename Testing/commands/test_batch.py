@@ -145,6 +145,25 @@ def test_names_are_distinct_and_stay_inside_the_output(tmp_path_factory, names):
     assert not {"NUL", "summary.csv"} & set(found)
 
 
+@pytest.mark.parametrize("title", ["Knees, 2024\n\n", "Source;PACS\nDate;today\n", ";;Geometry\n"])
+def test_titles_above_the_header_are_passed_over(tmp_path, title):
+    (tmp_path / "t.csv").write_text(f"{title}scan;name;sod\na.mha;knee;392,125\n")
+    (case,) = read_cohort(tmp_path / "t.csv")
+    assert (case.name, case.settings) == ("knee", {"sod": 392.125})
+
+
+def test_a_plain_list_keeps_what_comes_before_a_scan_named_scan(tmp_path):
+    (tmp_path / "t.csv").write_text("a.mha\nscan\n")
+    assert [case.name for case in read_cohort(tmp_path / "t.csv")] == ["a", "scan"]
+
+
+@pytest.mark.parametrize(("column", "text"), [("sdd", "1,536"), ("sod", "1.000"), ("flat", "30,000")])
+def test_a_thousands_separator_is_not_taken_for_a_decimal_point(tmp_path, column, text):
+    (tmp_path / "t.csv").write_text(f"scan;{column}\na.mha;{text}\nb.mha;{text}0\n")
+    unclear, clear = read_cohort(tmp_path / "t.csv")
+    assert "two ways" in unclear.problem and clear.settings == {column: float(text.replace(",", "."))}
+
+
 def test_a_folder_pairs_stacks_with_their_descriptions(here):
     Path("c/d").mkdir(parents=True)
     for name in ("a.nrrd", "b.nrrd", "d/only.nrrd"):

@@ -1,9 +1,7 @@
 """Correct a cohort: one folder of results for each case, a summary table and a contact sheet."""
 
-import csv
 import hashlib
 import json
-import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -16,7 +14,7 @@ from typing import Any
 from cbctmar import __version__, jobs
 from cbctmar.errors import InputError
 from cbctmar.failures import explain
-from cbctmar.io.atomic import atomic_path, is_litter
+from cbctmar.io.atomic import is_litter
 from cbctmar.io.choices import SCAN_SETTINGS
 from cbctmar.io.outputs import Outputs, check_writable
 from cbctmar.io.picture import contact_sheet, write_picture
@@ -28,13 +26,12 @@ from cbctmar.progress import Progress, silent
 
 from .cluster import run_all
 from .cohort import Case, read_cohort
+from .spreadsheet import write_rows
 
 SUMMARY, SHEET = "summary.csv", "contact-sheet.jpg"
 REPORT, PICTURE = "report.json", "picture.png"
 
 _NOT_SCAN_PROCESSING = {*SCAN_SETTINGS, "series", "threshold", "kind", "trace"}
-_FORMULA = re.compile(r'(^|[,;\t\r\n])(?=[\s"]*[=+\-@])')
-"""Where a spreadsheet could start a cell with a formula, whichever separator it expects."""
 
 
 @dataclass(frozen=True)
@@ -145,15 +142,7 @@ def correct_case(case: Case, *, output: Path, settings: Mapping[str, Any], exten
 
 
 def write_summary(rows: Iterable[Row], path: Path) -> None:
-    """A CSV file that Excel reads as UTF-8, and in which no text can act as a formula."""
-    with (
-        atomic_path(path) as temporary,
-        temporary.open("w", encoding="utf-8-sig", errors="replace", newline="") as file,
-    ):
-        writer = csv.writer(file)
-        writer.writerow(field.name for field in fields(Row))
-        for row in rows:
-            writer.writerow(_FORMULA.sub(r"\1'", c) if isinstance(c, str) else c for c in astuple(row))
+    write_rows([[field.name for field in fields(Row)], *map(astuple, rows)], path)
 
 
 def _is_volume(case: Case, settings: Mapping[str, Any]) -> bool:

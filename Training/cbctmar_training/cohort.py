@@ -1,7 +1,5 @@
 """The cases of a cohort, from a folder or from a table as a spreadsheet saves it."""
 
-import csv
-import io
 import logging
 import re
 from collections import Counter
@@ -16,7 +14,9 @@ from cbctmar.io.atomic import is_litter
 from cbctmar.io.dicom.files import frame_count, read_tags, reading
 from cbctmar.io.image_files import is_image_file
 from cbctmar.io.scans import input_files
-from cbctmar.io.text import parse_number, read_text
+from cbctmar.io.text import parse_number
+
+from .spreadsheet import read_rows
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +26,11 @@ _CASE_SUFFIXES = (
 )
 _SOURCE_COLUMNS = ("scan", "volume", "path", "source", "input", "file", "folder")
 _NAME_COLUMNS = ("name", "id", "case")
+_GROUPED = {
+    **dict.fromkeys(("sod", "sdd"), r"[12][.,]\d{3}"),
+    **dict.fromkeys(("flat", "dark", "threshold"), r"[1-9]\d?[.,]\d{3}"),
+}
+"""Numbers that are as likely to have a thousands separator as three decimals."""
 _RESERVED = re.compile(
     r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)|summary\.csv$|contact-sheet\.jpg$", re.IGNORECASE
 )
@@ -98,38 +103,30 @@ def _could_be_case(entry: Path) -> bool:
 def _from_table(table: Path) -> list[Case]:
     if table.suffix.lower() not in (".csv", ".tsv", ".txt"):
         raise InputError(f"A cohort is a folder or a .csv file, which {table.name} is not.")
-    rows = _rows(table)
+    known = {*_parsers(table.parent), *_SOURCE_COLUMNS, *_NAME_COLUMNS}
+
+    def is_header(row: list[str]) -> bool:
+        """One name is too few, since a title may say "Source" and a scan may be named "scan"."""
+        names = known.intersection(_column_names(row))
+        return len(names) > 1 and not names.isdisjoint(_SOURCE_COLUMNS)
+
+    rows = read_rows(table, is_header=is_header)
     if not rows:
         return []
-    header = [
-        re.sub(r"[\s-]+", "_", re.sub(r"\(.*\)|\[.*\]", "", cell).strip(" -").lower()) for cell in rows[0]
-    ]
+    header = _column_names(rows[0])
     if not set(header) & set(_SOURCE_COLUMNS):
         if any(any(row[1:]) for row in rows):
             raise InputError(f"The first row of {table.name} must name its columns, one of them 'scan'.")
         header, rows = ["scan"], [[], *rows]
     if twice := [name for name, times in Counter(header).items() if name and times > 1]:
         raise InputError(f"{table.name} has two columns named {twice[0]!r}.")
-    parsers = _parsers(table.parent)
-    if unknown := [
-        name for name in header if name and name not in (*parsers, *_SOURCE_COLUMNS, *_NAME_COLUMNS)
-    ]:
+    if unknown := [name for name in header if name and name not in known]:
         logger.warning("These columns are not settings and are ignored: %s.", ", ".join(unknown))
     return [_case(header, row, table.parent, number) for number, row in enumerate(rows[1:], 1)]
 
 
-def _rows(table: Path) -> list[list[str]]:
-    text = read_text(table).lstrip("\r\n")
-    first, *_ = text.splitlines() or [""]
-    if stated := re.fullmatch(r'"?sep=(.)"?\s*', first, re.IGNORECASE):  # Excel's own hint
-        delimiter, text = stated[1], text[len(first) :]
-    else:
-        delimiter = max(",;\t", key=re.sub(r'"[^"]*"', "", first).count)
-    try:
-        rows = list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True))
-    except csv.Error as error:
-        raise InputError(f"{table.name} is not a readable CSV file ({error}).") from error
-    return [[cell.strip() for cell in row] for row in rows if "".join(row).strip()]
+def _column_names(row: list[str]) -> list[str]:
+    return [re.sub(r"[\s-]+", "_", re.sub(r"\(.*\)|\[.*\]", "", cell).strip(" -").lower()) for cell in row]
 
 
 def _case(header: list[str], row: list[str], home: Path, number: int) -> Case:
@@ -144,6 +141,10 @@ def _case(header: list[str], row: list[str], home: Path, number: int) -> Case:
         return replace(
             case, problem="Its row has more cells than the header; put cells with commas in quotes."
         )
+    for column, pattern in _GROUPED.items():
+        if re.fullmatch(pattern, text := cells.get(column, "")):
+            plain = re.sub("[.,]", "", text)
+            return replace(case, problem=f"Its {column}, {text}, reads two ways: write {plain} or {text}0.")
     for column, parse in _parsers(home).items():
         try:
             if column in cells:

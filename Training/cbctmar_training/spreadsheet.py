@@ -1,0 +1,46 @@
+"""CSV files as spreadsheets save and open them."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from cbctmar.errors import InputError
+from cbctmar.io.atomic import atomic_path
+from cbctmar.io.text import read_text
+
+_DELIMITERS = ",;\t"
+_TITLE_LINES = 20
+_FORMULA = re.compile(r'(^|[,;\t\r\n])(?=[\s"]*[=+\-@])')
+"""Where a spreadsheet could start a cell with a formula, whichever separator it expects."""
+
+
+def read_rows(table: Path, *, is_header: Callable[[list[str]], bool]) -> list[list[str]]:
+    """The rows that are not empty, from the first that `is_header` accepts, or else all of them."""
+    text, delimiters = read_text(table).lstrip("\n"), _DELIMITERS
+    if stated := re.match(r'"?sep=(.)"? *\n', text, re.IGNORECASE):  # Excel's own hint
+        text, delimiters = text[stated.end() :], stated[1]
+
+    def parsed(lines: list[str]) -> list[list[str]]:
+        delimiter = max(delimiters, key=re.sub(r'"[^"]*"', "", lines[0]).count)
+        rows = csv.reader(io.StringIO("\n".join(lines)), delimiter=delimiter, skipinitialspace=True)
+        return [[cell.strip() for cell in row] for row in rows if "".join(row).strip()]
+
+    lines = text.split("\n")
+    try:
+        headers = (n for n, line in enumerate(lines[:_TITLE_LINES]) if any(map(is_header, parsed([line]))))
+        return parsed(lines[next(headers, 0) :])
+    except csv.Error as error:
+        raise InputError(f"{table.name} is not a readable CSV file ({error}).") from error
+
+
+def write_rows(rows: Iterable[Sequence[object]], path: Path) -> None:
+    """A CSV file that Excel reads as UTF-8, and in which no text can act as a formula."""
+    with (
+        atomic_path(path) as temporary,
+        temporary.open("w", encoding="utf-8-sig", errors="replace", newline="") as file,
+    ):
+        csv.writer(file).writerows(
+            [_FORMULA.sub(r"\1'", cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+        )
