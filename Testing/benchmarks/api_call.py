@@ -7,13 +7,15 @@ import json
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
-from measuring import inputs, scratch
-from sizes import SIZES
+from measuring import cohort, inputs, scratch
+from sizes import SIMULATED, SIZES
 
 import cbctmar
 from cbctmar.grid import Grid
+from cbctmar.io.scans import describe_scan
 from cbctmar.io.stacks import read_trace
 from cbctmar.methods import MethodOptions, make_projector
 from cbctmar.scan import Scan
@@ -54,9 +56,36 @@ def networks(scan):
     return figures
 
 
+def writing(feature, size_name, backend, out):
+    """The call for a feature of `cbctmar_training`. Its files go into `out`."""
+    from cbctmar_training.batch import correct_cohort
+    from cbctmar_training.demo import demo_scan
+    from cbctmar_training.simulation.generate import write_dataset
+    from cbctmar_training.simulation.recipe import Recipe
+
+    size = SIZES[size_name]
+    if feature == "simulate":
+        return partial(write_dataset, out, Recipe(detector=(size.columns, size.rows), **SIMULATED), workers=1)
+    if feature == "demo":
+        return lambda: cbctmar.correct(demo_scan())
+    table, settings = cohort(size_name, out), {"voxel": size.voxel, "backend": backend}
+
+    def batch():
+        for row in correct_cohort(table, out / "results", settings=settings):
+            if row.status != "done":
+                sys.exit(row.message)
+
+    return batch
+
+
 def main(name, size_name, backend="auto"):
     feature, _, method = name.partition(":")
+    if feature in ("simulate", "demo", "batch"):
+        with scratch() as out:
+            return {"seconds": seconds(writing(feature, size_name, backend, Path(out)))}
     size, folder = SIZES[size_name], inputs(size_name)
+    if feature == "info":
+        return {"seconds": seconds(partial(describe_scan, folder / "scan.toml"))}
     if feature == "read":
         return {"seconds": seconds(partial(cbctmar.read_scan, folder / "scan.toml"))}
     if feature in ("correct-volume", "convert"):

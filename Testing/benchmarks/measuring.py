@@ -58,6 +58,13 @@ def inputs(size):
     return CACHE / size
 
 
+def cohort(size, folder):
+    """A table of a size's scan and volume, written into `folder`."""
+    table = folder / "cohort.csv"
+    table.write_text(f"scan\n{inputs(size) / 'scan.toml'}\n{inputs(size) / 'volume.nrrd'}\n")
+    return table
+
+
 def scratch():
     """A temporary folder on the inputs' disk. The system's own may be in memory."""
     CACHE.mkdir(parents=True, exist_ok=True)

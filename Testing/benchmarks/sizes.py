@@ -6,6 +6,8 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 CACHE = HERE.parents[1] / "runs" / "benchmarks"
 SOD, SDD = 392.0, 580.0
+SIMULATED = {"scans": 4, "views": 24, "validation": 0.25}
+"""The data set that `simulate` makes, on the detector of each size."""
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,10 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
+
+from measuring import scratch
 
 from cbctmar_cli.main import build_parser
 
@@ -33,23 +34,35 @@ def time_command(words, folder):
     return seconds
 
 
+def prepared(module, given, folder):
+    """The logic's call for a command's arguments, as a function of the progress callback."""
+    logic, command = module.CBCTMetalMARLogic(), given["command"]
+    settings = module.Settings(**{f.name: given.get(f.name) for f in dataclasses.fields(module.Settings)})
+    if command == "info":
+        return lambda progress: logic.describe(given["source"], settings)
+    if command == "demo":
+        return lambda progress: logic.correct(*logic.loadSample(progress=progress), progress=progress)
+    if command == "convert":
+        from CBCTMetalMARLib import images, nodes
+
+        volume = nodes.addVolume("volume", images.read(given["volume"]), nodes.BONE_WINDOW)
+        return lambda progress: logic.exportDicom(volume, folder / "dicom", progress=progress)
+    call = getattr(logic, command.replace("-volume", "Volume"))
+    source, keywords = given.get("scan") or given["volume"], {"settings": settings}
+    keywords |= {"trace": given["trace"]} if given.get("trace") else {}
+    return lambda progress: call(source, **keywords, progress=progress)
+
+
 def time_logic(words, folder):
     from slicer_module import harness
 
-    given = vars(build_parser(words[0]).parse_args([*words, "-o", "unused"]))
+    given = vars(build_parser(words[0]).parse_args(words if words[0] == "info" else [*words, "-o", "unused"]))
     os.environ["CBCTMAR_PYTHON"] = sys.executable
     app = harness.start()
     app.use_folder(folder)
-    logic, settings = app.module.CBCTMetalMARLogic(), app.module.Settings
-    keywords = {"settings": settings(**{f.name: given.get(f.name) for f in dataclasses.fields(settings)})}
-    keywords |= {"trace": given["trace"]} if given.get("trace") else {}
-    call = getattr(logic, words[0].replace("-volume", "Volume"))
+    call = prepared(app.module, given, folder)
     ticks = [time.perf_counter()]
-    call(
-        given.get("scan") or given["volume"],
-        **keywords,
-        progress=lambda *_: ticks.append(time.perf_counter()),
-    )
+    call(lambda *_: ticks.append(time.perf_counter()))
     ticks.append(time.perf_counter())
     app.wait_until(lambda: not any(app.temporary.iterdir()))
     return {
@@ -62,7 +75,7 @@ def main():
     words = [word for word in sys.argv[1:] if word != "--compare"]
     if not words or words[0].startswith("-"):
         sys.exit(__doc__)
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch() as folder:
         command = time_command(words, Path(folder)) if "--compare" in sys.argv else None
         figures = time_logic(words, Path(folder))
     if command:
