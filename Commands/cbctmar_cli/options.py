@@ -59,7 +59,8 @@ def pitch(text: str) -> float | tuple[float, float]:
 
 
 def level_or_path(text: str) -> float | Path:
-    return float(text) if re.fullmatch(r"\d+(\.\d*)?", text) and not Path(text).exists() else path(text)
+    is_level = re.fullmatch(r"\d+(\.\d*)?(e\d)?", text) and not Path(text).exists()
+    return float(text) if is_level else path(text)
 
 
 def add_scan(parser: argparse.ArgumentParser) -> None:

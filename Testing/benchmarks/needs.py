@@ -17,7 +17,7 @@ MEMORY = {
     "reconstruct": (4, 4, 0),
     "correct": (6, 9, 0),
     "batch": (6, 9, 0),
-    "segment": (6, 0, 0),
+    "segment": (6.3, 0, 0),
     "segment:cmar": (4, 6, 0),
     "segment:mmar": (4, 6, 0),
     "segment:consistency": (10, 10, 0),

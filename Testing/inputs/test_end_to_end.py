@@ -98,6 +98,12 @@ def test_dead_pixels_and_zero_counts_leave_a_finite_volume(read):
     check(read(stack, pixel=2, mu_water=0.02))
 
 
+@pytest.mark.parametrize(("sod", "sdd"), [(0.4, 0.6), (1.000, 1.536)])
+def test_distances_in_metres(read, counts, sod, sdd):
+    with pytest.raises(InputError, match="in mm"):
+        read(counts, sod=sod, sdd=sdd)
+
+
 def test_a_voxel_far_too_large(read, counts):
     with pytest.raises(InputError, match="voxel"):
         reconstruct(read(counts), voxel=400)

@@ -12,6 +12,9 @@ from ..geometry import Geometry
 from .acquisition import Settings
 from .angles import looks_like_radians, read_angles
 
+_WIDEST_FAN = 2.0
+"""The tangent of half a fan of 127 degrees, far wider than any X-ray tube's on a flat detector."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Circle:
@@ -44,6 +47,11 @@ class Circle:
             roll=float(settings.roll or 0),
         )
         half = circle.pitch * shape[1 if circle.axis == "horizontal" else 2] / 2
+        if half > _WIDEST_FAN * circle.sdd:
+            raise InputError(
+                f"A detector {2 * half:.4g} mm wide cannot be {circle.sdd:g} mm from the source: give the "
+                "distances and the pixel size in mm, with no thousands separator."
+            )
         if abs(circle.offset) >= half:
             raise InputError(
                 f"An offset of {circle.offset:g} mm puts the axis off the detector, which reaches "

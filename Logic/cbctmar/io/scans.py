@@ -132,7 +132,9 @@ def describe_scan(path: str | Path, **keywords: Any) -> dict[str, Any]:
     description = describe(Path(path), Settings(**keywords))
     acquisition = description.acquisition
     settings = stated(acquisition.settings)
-    shown = {name: value for name, value in settings.items() if isinstance(value, str | int | float)}
+    shown: dict[str, Any] = {
+        name: value for name, value in settings.items() if isinstance(value, str | int | float)
+    }
     shown |= {name: str(value) for name, value in settings.items() if isinstance(value, Path)}
     if np.ndim(settings.get("pixel", 0)):
         shown["pixel"] = list(settings["pixel"])

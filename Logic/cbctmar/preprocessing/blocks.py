@@ -2,18 +2,12 @@
 
 import numpy as np
 
+from ..resampling import coarser
+
 
 def spread(views: np.ndarray, count: int) -> np.ndarray:
     """At most `count` views from all over the scan, not copied."""
     return views[:: -(-len(views) // count)]
-
-
-def block_means(images: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    """The means over blocks of the last two axes. Pixels left over at the far edges are dropped."""
-    height, width = images.shape[-2] // rows, images.shape[-1] // columns
-    tall = images[..., : height * rows, : width * columns]
-    tall = tall.reshape(*images.shape[:-2], height, rows, width * columns).sum(axis=-2, dtype=np.float32)
-    return sum(tall[..., column::columns] for column in range(columns)) / np.float32(rows * columns)  # type: ignore[return-value]
 
 
 def thumbnails(views: np.ndarray, cells: int = 48) -> np.ndarray:
@@ -21,7 +15,7 @@ def thumbnails(views: np.ndarray, cells: int = 48) -> np.ndarray:
     rows, columns = (max(n // cells, 1) for n in views.shape[1:])
     step = max(rows // 4, 1)
     with np.errstate(invalid="ignore", over="ignore"):
-        return block_means(views[:, ::step], rows // step, columns)
+        return coarser(views[:, ::step], (rows // step, columns))
 
 
 def windows(images: np.ndarray, reduce: np.ufunc, radius: int = 1) -> np.ndarray:

@@ -1,7 +1,6 @@
 """What views show of whether their values rise or fall with the attenuation. `cells` are thumbnails."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from .air import air_levels
 from .blocks import spread, windows
@@ -82,10 +81,10 @@ def noise_favours_integrals(views: np.ndarray, *, scaled: bool) -> float:
     if plain.mean() < 0.1 or high <= 0:
         return 0.0
 
-    def misfit(shape: np.ndarray, rates: ArrayLike) -> float:
+    def misfit(shape: np.ndarray, rates: list[float]) -> float:
         left = np.log(noise[plain]) - np.outer(rates, shape[plain])
         return np.abs(left - np.median(left, axis=1, keepdims=True)).mean(axis=1).min() + 1e-6
 
-    as_counts = misfit(np.log(np.maximum(level, 1e-3 * high)), (0.35, 0.5, 0.75, 1))
-    as_integrals = misfit(level, np.geomspace(0.5, 6, 10) / high if scaled else (0.3, 0.5, 0.7))
+    as_counts = misfit(np.log(np.maximum(level, 1e-3 * high)), [0.35, 0.5, 0.75, 1])
+    as_integrals = misfit(level, list(np.geomspace(0.5, 6, 10) / high) if scaled else [0.3, 0.5, 0.7])
     return float(np.log(as_counts / as_integrals))

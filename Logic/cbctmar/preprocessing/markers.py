@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..geometry import Geometry
-from .blocks import block_means, spread, windows
+from ..resampling import coarser
+from .blocks import spread, windows
 
 _MOST_VIEWS = 120
 _MOST_PIXELS = 180
@@ -41,7 +42,7 @@ def marker_sinogram(views: np.ndarray, geometry: Geometry) -> tuple[np.ndarray, 
 
 def _spots(view: np.ndarray, size: int) -> np.ndarray:
     """How far each binned pixel stands above its surroundings on all sides, which no edge or wire does."""
-    image = windows(block_means(view, size, size), np.add) / 9
+    image = windows(coarser(view, (size, size)), np.add) / 9
     height, width = (n - 2 * _REACH for n in image.shape)
     steps = [(y, x) for y in (0, _REACH, 2 * _REACH) for x in (0, _REACH, 2 * _REACH)]
     around = [image[y : y + height, x : x + width] for y, x in steps]

@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..geometry import Geometry
-from .blocks import block_means
+from ..resampling import coarser
 from .matching import adjusted, mismatch, plane_to_pixels, resample, spline_taps
 
 _MOST_VIEWS = 480
@@ -64,7 +64,7 @@ class Band:
             last = int(np.clip(centres[typical, 0] + reach + 1, first + self.bins[0], rows))
         self.first_row = first
 
-        band = np.stack([block_means(views[index, first:last], *self.bins) for index in order], axis=-1)
+        band = np.stack([coarser(views[index, first:last], self.bins) for index in order], axis=-1)
         # The root of the transmission has the same photon noise everywhere, even behind metal.
         band = np.exp(-band.clip(-1) / np.float32(max(2, np.median(band[:, ::4, ::4]) / 2)))
         self.open = _open_columns(band)

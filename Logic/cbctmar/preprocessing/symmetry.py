@@ -6,7 +6,8 @@ Unlike opposite rays, this is exact far from the source's plane, so it shows a s
 import numpy as np
 
 from ..geometry import Geometry
-from .blocks import block_means, windows
+from ..resampling import coarser
+from .blocks import windows
 from .matching import adjusted, mismatch, plane_to_pixels, resample
 
 _MOST_VIEWS = 240
@@ -28,7 +29,7 @@ class MeanView:
         for index, share in zip(chosen, (gaps + np.roll(gaps, 1)) / 720, strict=True):
             total += views[index] * np.float32(share)
         self.bins = -(-view.shape[0] // _MOST_PIXELS), -(-view.shape[1] // _MOST_PIXELS)
-        self._image = windows(block_means(total, *self.bins), np.add)[..., None] / 9
+        self._image = windows(coarser(total, self.bins), np.add)[..., None] / 9
         to_axis = float(view.sod[0] / view.sdd[0])
         self._step = self.bins[1] * view.pixel[0] * to_axis
         ends = view.project([[0, 0, view.source[0, 2]], [0, 0, view.source[0, 2] + 1]])[0, :, 0]
