@@ -96,10 +96,7 @@ def read_network(source: str | Path, *, role: str) -> tuple[nn.Module, Blueprint
     """The network of `source` in float32 on the CPU, and its blueprint."""
     path = _locate(source)
     tensors, header = read_tensors(path)
-    architecture = header.get("architecture")
-    if architecture not in ARCHITECTURES:
-        raise InputError(f"{path} does not hold the weights of a network that this version of cbctmar knows.")
-    blueprint = Blueprint(architecture, header["config"])
+    blueprint = _blueprint(header, path)
     if blueprint.role != role:
         raise InputError(f"{path} holds weights for the {blueprint.role}, not for the {role}.")
     try:
@@ -108,9 +105,20 @@ def read_network(source: str | Path, *, role: str) -> tuple[nn.Module, Blueprint
         network.load_state_dict(tensors)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(
-            f"The weights in {path} do not fit this version's {architecture} network."
+            f"The weights in {path} do not fit this version's {blueprint.architecture} network."
         ) from error
     return network, blueprint
+
+
+def role_of(source: str | Path) -> str:
+    path = _locate(source)
+    return _blueprint(read_tensors(path)[1], path).role
+
+
+def _blueprint(header: dict[str, Any], path: Path) -> Blueprint:
+    if header.get("architecture") not in ARCHITECTURES:
+        raise InputError(f"{path} does not hold the weights of a network that this version of cbctmar knows.")
+    return Blueprint(header["architecture"], header["config"])
 
 
 def write_tensors(
