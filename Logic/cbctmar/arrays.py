@@ -107,7 +107,7 @@ def run_beside(data: Array, work: Callable[[Any], object], items: Iterable[Any])
         run_threaded(work, items)
 
 
-def takes_tensors(function: Function) -> Function:
+def unwraps_cpu_tensors(function: Function) -> Function:
     """Pass tensors in main memory to a function as arrays, and make a tensor of its result, with no copy."""
 
     def in_main_memory(value: object) -> bool:

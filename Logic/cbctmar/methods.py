@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .errors import InputError
@@ -159,5 +159,4 @@ def make_projector(name: str = "auto") -> Projector:
 def _load(kind: str, table: dict[str, Method], name: str) -> Any:
     if name not in table:
         raise InputError(f"There is no {kind} named {name!r}; choose from {', '.join(table)}.")
-    module, attribute = table[name].home.split(":")
-    return getattr(import_module(f".{module}", __package__), attribute)
+    return resolve_name(f"{__package__}.{table[name].home}")

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Kind, as_float32, like, take, takes_tensors
+from .arrays import Kind, as_float32, like, take, unwraps_cpu_tensors
 
 
-@takes_tensors
+@unwraps_cpu_tensors
 def coarser(array: Kind, factors: Sequence[int]) -> Kind:
     """The float32 means over blocks of the last axes. What is left over at the far ends is dropped."""
     coarse: Any = array
@@ -26,7 +26,7 @@ def coarser(array: Kind, factors: Sequence[int]) -> Kind:
     return coarse
 
 
-@takes_tensors
+@unwraps_cpu_tensors
 def finer(coarse: Kind, factors: Sequence[int], box: Sequence[slice]) -> Kind:
     """The part `box` of the array that `coarser` made this from, by linear interpolation."""
     for axis, (factor, span) in enumerate(zip(factors, box, strict=True)):

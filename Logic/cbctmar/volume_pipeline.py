@@ -97,9 +97,8 @@ def _correct_slices(
     progress: Progress,
 ) -> None:
     """Correct `volume` in place, and mark its metal."""
-    step = max(math.ceil(max(volume.shape[1:]) / _WIDEST), math.ceil(_FINEST_MM / max(spacing[1:]) - 1e-6))
-    step = min(step, max(min(volume.shape[1:]) // 64, 1))
-    factors = (min(max(int(step * spacing[1] / spacing[0] + 0.1), 1), len(volume)), step, step)
+    factors = _coarsening(volume.shape, spacing)
+    step = factors[1]
     check_memory(
         9 * volume.size + 30 * volume.size // math.prod(factors), "crop the volume to the region of interest"
     )
@@ -121,30 +120,48 @@ def _correct_slices(
         network = load_network(options.inpainter_weights or "volume-only", role="volume cleaner")
         change = run_in_slabs(network, [first, first, before, hidden], renamed(progress, "Removing streaks"))
         change -= coarser(np.clip(attenuation, 0, level), factors)
-    away = ndimage.distance_transform_edt(~metal.any(axis=(1, 2))) * factors[0] * spacing[0]
-    fade = np.clip(2 - 2 * away / REACH_MM, 0, 1).astype(np.float32)
-    cells = [
-        np.minimum(np.arange(n) // f, m - 1)
-        for n, f, m in zip(volume.shape, factors, metal.shape, strict=True)
-    ]
-    limits = np.iinfo(volume.dtype) if volume.dtype.kind in "iu" else None
-
-    def apply(z: int) -> None:
-        cell, old = cells[0][z], attenuation[z]
-        if not fade[cell]:
-            return
-        is_bright = old >= level
-        marks[z] = is_bright & metal[cell][cells[1]][:, cells[2]]
-        plane = (slice(z, z + 1), *(slice(0, side) for side in old.shape))
-        target = np.clip(old, 0, level) + finer(change, factors, plane)[0]
-        new = grey.in_grey(
-            old + fade[cell] * (np.clip(target, np.minimum(old, 0).clip(min=-0.03), level) - old)
-        )
-        new = np.clip(np.rint(new), limits.min, limits.max) if limits else new
-        np.copyto(volume[z], new, where=~(padding[z] | is_bright), casting="unsafe")
-
     with timed(report, "reinsert"):
-        run_threaded(apply, range(len(volume)))
+        cells = [
+            np.minimum(np.arange(n) // f, m - 1)
+            for n, f, m in zip(volume.shape, factors, metal.shape, strict=True)
+        ]
+        fade = _fade(metal, factors[0], spacing[0])[cells[0]]
+
+        def apply(z: int) -> None:
+            is_bright = attenuation[z] >= level
+            marks[z] = is_bright & metal[cells[0][z]][cells[1]][:, cells[2]]
+            plane = (slice(z, z + 1), *(slice(0, side) for side in is_bright.shape))
+            new = _changed(attenuation[z], finer(change, factors, plane)[0], fade[z], level)
+            _store(volume[z], grey.in_grey(new), where=~(padding[z] | is_bright))
+
+        run_threaded(apply, np.flatnonzero(fade).tolist())
+
+
+def _coarsening(shape: tuple[int, ...], spacing: list[float]) -> tuple[int, int, int]:
+    """The voxels to join along each axis, for a volume that the networks can take."""
+    step = max(math.ceil(max(shape[1:]) / _WIDEST), math.ceil(_FINEST_MM / max(spacing[1:]) - 1e-6))
+    step = min(step, max(min(shape[1:]) // 64, 1))
+    return min(max(int(step * spacing[1] / spacing[0] + 0.1), 1), shape[0]), step, step
+
+
+def _fade(metal: np.ndarray, joined: int, slice_mm: float) -> np.ndarray:
+    """The share of the change for each slice of `metal`: all of it nearby, and none from `REACH_MM` on."""
+    away = ndimage.distance_transform_edt(~metal.any(axis=(1, 2))) * joined * slice_mm
+    return np.clip(2 - 2 * away / REACH_MM, 0, 1).astype(np.float32)
+
+
+def _changed(old: np.ndarray, change: np.ndarray, share: float, level: float) -> np.ndarray:
+    """A slice after a share of its change, which leads neither far below air nor above the metal's level."""
+    target = np.clip(np.clip(old, 0, level) + change, np.minimum(old, 0).clip(min=-0.03), level)
+    return old + share * (target - old)
+
+
+def _store(plane: np.ndarray, values: np.ndarray, *, where: np.ndarray) -> None:
+    """Write into a slice of any pixel type, without wrapping around."""
+    if plane.dtype.kind in "iu":
+        limits = np.iinfo(plane.dtype)
+        values = np.clip(np.rint(values), limits.min, limits.max)
+    np.copyto(plane, values, where=where, casting="unsafe")
 
 
 def _check(image: sitk.Image, threshold: float | None) -> None:

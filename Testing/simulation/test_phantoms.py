@@ -68,7 +68,8 @@ def test_each_anatomy_is_repeatable_and_ends_inside_the_grid(anatomy, ct_files):
     np.testing.assert_array_equal(first.hu, again.hu)
     assert (first.hu != other.hu).any()
     assert first.hu.dtype == np.float32
-    assert -1000.01 <= first.hu.min() < 900 < first.hu.max() < 3100
+    bone_hu = 200 if anatomy == "dummy" else 900  # A dummy may have no cortex.
+    assert -1000.01 <= first.hu.min() < bone_hu < first.hu.max() < 3100
     assert max(first.hu[:, [0, -1]].max(), first.hu[:, :, [0, -1]].max()) < -900
     assert first.metal
 

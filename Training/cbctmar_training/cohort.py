@@ -13,6 +13,7 @@ from cbctmar.errors import InputError
 from cbctmar.io.atomic import is_litter
 from cbctmar.io.dicom.files import frame_count, read_tags, reading
 from cbctmar.io.image_files import is_image_file
+from cbctmar.io.image_headers import IMAGE_FORMATS
 from cbctmar.io.scans import input_files
 from cbctmar.io.text import parse_number
 
@@ -20,10 +21,7 @@ from .spreadsheet import read_rows
 
 logger = logging.getLogger(__name__)
 
-_CASE_SUFFIXES = (
-    *(".toml", ".xtekct", ".nrrd", ".nhdr", ".mha", ".mhd", ".nii", ".nii.gz"),
-    *(".tif", ".tiff", ".npy", ".dcm"),
-)
+_CASE_SUFFIXES = (*IMAGE_FORMATS, ".toml", ".xtekct", ".tif", ".tiff", ".npy", ".dcm")
 _SOURCE_COLUMNS = ("scan", "volume", "path", "source", "input", "file", "folder")
 _NAME_COLUMNS = ("name", "id", "case")
 _GROUPED = {

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Kind, as_tensor, like, on_gpu, takes_tensors
+from ..arrays import Kind, as_tensor, like, on_gpu, unwraps_cpu_tensors
 from ..boxes import bounding_box
 from ..jit import kernel
 from ..methods import MethodOptions
@@ -25,7 +25,7 @@ class Interpolation:
         return like(interpolate(scan.views, trace, progress), trace)
 
 
-@takes_tensors
+@unwraps_cpu_tensors
 def interpolate(views: Any, trace: Any, progress: Progress = silent) -> Any:
     """A float32 copy of views [view, row, column] with the trace filled. A view that is all trace is kept."""
     if on_gpu(views):

@@ -3,8 +3,8 @@
 import hashlib
 import json
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import safetensors
@@ -56,8 +56,7 @@ class Blueprint:
 
     def build(self) -> nn.Module:
         """An untrained network."""
-        module, attribute = ARCHITECTURES[self.architecture].home.split(":")
-        return getattr(import_module(f".{module}", __package__), attribute)(**self.config)
+        return resolve_name(f"{__package__}.{ARCHITECTURES[self.architecture].home}")(**self.config)
 
 
 def save_network(network: nn.Module, blueprint: Blueprint, path: Path, *, half: bool = True) -> None:

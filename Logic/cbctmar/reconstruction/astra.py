@@ -8,7 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_float32, empty, library, like, moved, on_gpu, run_beside, store, takes_tensors
+from ..arrays import (
+    Array,
+    as_float32,
+    empty,
+    library,
+    like,
+    moved,
+    on_gpu,
+    run_beside,
+    store,
+    unwraps_cpu_tensors,
+)
 from ..errors import InputError
 from ..geometry import Geometry
 from ..gpu_memory import GpuFull, if_it_fits, make_room
@@ -91,7 +102,7 @@ class AstraProjector:
 
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
 
-    @takes_tensors
+    @unwraps_cpu_tensors
     def forward(self, volume: Any, grid: Grid, geometry: Geometry, progress: Progress = silent) -> Any:
         projections = empty((len(geometry), *geometry.shape), volume)
 
@@ -104,7 +115,7 @@ class AstraProjector:
         _in_blocks(project, grid, geometry, partial(progress, "Projecting"))
         return projections
 
-    @takes_tensors
+    @unwraps_cpu_tensors
     def back(
         self,
         projections: Views,

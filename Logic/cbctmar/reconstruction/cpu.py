@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import takes_tensors
+from ..arrays import unwraps_cpu_tensors
 from ..geometry import Geometry
 from ..grid import Grid
 from ..methods import Views
@@ -25,7 +25,7 @@ class CpuProjector:
     name = "cpu"
     device = "cpu"
 
-    @takes_tensors
+    @unwraps_cpu_tensors
     def forward(self, volume: Any, grid: Grid, geometry: Geometry, progress: Progress = silent) -> Any:
         if volume.shape != grid.shape:
             raise ValueError(f"A volume of shape {volume.shape} does not fill a grid of shape {grid.shape}.")
@@ -60,7 +60,7 @@ class CpuProjector:
         run_threaded(project, range(0, len(geometry), _BLOCK_VIEWS), "Projecting", progress)
         return projections
 
-    @takes_tensors
+    @unwraps_cpu_tensors
     def back(
         self,
         projections: Views,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import empty, like, moved, on_gpu, takes_tensors
+from ..arrays import empty, like, moved, on_gpu, unwraps_cpu_tensors
 from ..geometry import Geometry
 from ..grid import Grid
 from ..methods import WINDOWS, Projector
@@ -22,7 +22,7 @@ SLAB_BYTES = 600_000_000
 _GPU_SLAB_BYTES = 2**31
 
 
-@takes_tensors
+@unwraps_cpu_tensors
 def fdk(
     projections: Any,
     geometry: Geometry,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_numpy, empty, library, moved, takes_tensors
+from ..arrays import Array, as_numpy, empty, library, moved, unwraps_cpu_tensors
 from ..boxes import bounding_box
 from ..geometry import Geometry
 from ..grid import Grid
@@ -28,7 +28,7 @@ def all_ones(geometry: Geometry, projector: Projector) -> Any:
     return library(one).broadcast_to(one, (len(geometry), *geometry.shape))
 
 
-@takes_tensors
+@unwraps_cpu_tensors
 def hidden_share(trace: Any, geometry: Geometry, grid: Grid, projector: Projector) -> Any:
     """For each voxel, the share of the views that see it in which it lies behind the trace."""
     factor = binning_for(min(grid.spacing), geometry)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import on_gpu, takes_tensors
+from ..arrays import on_gpu, unwraps_cpu_tensors
 from ..boxes import bounding_box
 from ..geometry import Geometry
 from ..progress import run_threaded
@@ -17,7 +17,7 @@ def default_margin(geometry: Geometry) -> int:
     return int(np.clip(round(_MARGIN_MM / geometry.pixel_at_axis), 1, 3))
 
 
-@takes_tensors
+@unwraps_cpu_tensors
 def with_margin(trace: Any, pixels: int) -> Any:
     """A trace grown within each view by so many pixels, diagonally too."""
     if on_gpu(trace):

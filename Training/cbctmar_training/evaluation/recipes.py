@@ -73,7 +73,6 @@ class Protocol:
         )
 
 
-_USUAL = Protocol()
 _FINE = Protocol(photons=40_000, pixel=0.3, voxel=0.3, shape=(128, 320))
 
 

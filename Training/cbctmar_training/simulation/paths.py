@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from cbctmar.boxes import bounding_box
 from cbctmar.geometry import Geometry
 from cbctmar.grid import Grid
 from cbctmar.methods import Projector
@@ -14,7 +15,7 @@ from cbctmar.methods import Projector
 from .phantom import MetalPart, Phantom
 from .physics import MATERIALS
 from .tissue import BONE_FROM_HU, split_tissue
-from .voxels import binned_part, occupied_box
+from .voxels import binned_part
 
 DISPLACEMENT_VOXEL_MM = 1.2
 
@@ -76,7 +77,7 @@ class RayTracer:
         self._projector = projector
         self._grid = phantom.grid
         self._water, bone = split_tissue(phantom.hu)
-        box = occupied_box(phantom.hu > BONE_FROM_HU, margin=1)
+        box = bounding_box(phantom.hu > BONE_FROM_HU, margin=1)
         self._bone = box and (np.ascontiguousarray(bone[box]), phantom.grid.cropped(box))
         # Intensities are averaged over a pixel that metal half covers, not path lengths. That makes streaks.
         finest = min((min(part.grid.spacing) for part in phantom.metal), default=np.inf)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from cbctmar.errors import InputError
+from cbctmar.io.image_headers import IMAGE_FORMATS
 
 from .anatomy.ct import find_ct, read_ct
 from .implants import DENTAL_KINDS
@@ -126,7 +127,7 @@ def _subject_of(path: Path, folder: Path) -> str:
 
 
 def _without_suffix(name: str) -> str:
-    for suffix in (".nii.gz", ".nii", ".nrrd", ".nhdr", ".mha", ".mhd", ".tiff", ".tif", ".npy", ".toml"):
+    for suffix in (*IMAGE_FORMATS, ".tiff", ".tif", ".npy", ".toml"):
         if name.lower().endswith(suffix):
             return name[: -len(suffix)]
     return name

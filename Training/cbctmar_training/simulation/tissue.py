@@ -12,10 +12,8 @@ from cbctmar.jit import kernel
 AIR_BELOW_HU = -500.0
 BONE_FROM_HU = 500.0
 METAL_FROM_HU = 3400.0
-REFERENCE_KEV = 70.0
-"""The energy at which a phantom's HU hold, typical of a diagnostic CT."""
 CORTEX_HU = 1559.0
-"""Cortical bone at that energy."""
+"""Cortical bone at 70 keV: the energy, typical of a diagnostic CT, at which a phantom's HU hold."""
 
 
 @kernel

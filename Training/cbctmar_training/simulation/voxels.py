@@ -33,15 +33,6 @@ def thinned(volume: np.ndarray, grid: Grid, voxel: float) -> tuple[np.ndarray, G
     return kept, Grid.of(size=size, voxel=factors * grid.spacing, center=center)
 
 
-def occupied_box(mask: np.ndarray, *, margin: int) -> tuple[slice, ...] | None:
-    """The slices that hold all of a 3D mask and `margin` more voxels, or None if it is empty."""
-    plane = mask.max(axis=0)
-    if not plane.any():
-        return None
-    spans = (np.flatnonzero(line) for line in (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0)))
-    return tuple(slice(max(span[0] - margin, 0), span[-1] + 1 + margin) for span in spans)
-
-
 def _factors(grid: Grid, voxel: float) -> np.ndarray:
     return np.maximum(voxel / np.array(grid.spacing) + 1e-6, 1).astype(np.int64)
 

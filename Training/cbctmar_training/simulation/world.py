@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cbctmar.boxes import bounding_box
 from cbctmar.grid import Grid
 from cbctmar.jit import kernel
 
 from .phantom import Phantom
 from .physics import MATERIALS
 from .tissue import split_tissue
-from .voxels import occupied_box
 
 BLOCK_MM = 10.0
 
@@ -63,7 +63,7 @@ def build_world(phantom: Phantom) -> World:
         _add_part(fraction, box, low, metal[..., material], extents)
     tissue = np.stack([water[1], bone[1], water.min(axis=0), metal.any(axis=3)], axis=3)
 
-    used = occupied_box(tissue.max(axis=3) > 0, margin=0) or np.s_[:1, :1, :1]
+    used = bounding_box(tissue.max(axis=3) > 0) or np.s_[:1, :1, :1]
     blocks = blocks.cropped(used)
     boxes[:, 0] -= blocks.bounds[0]
     return World(

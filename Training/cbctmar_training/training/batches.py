@@ -14,10 +14,11 @@ from cbctmar.errors import InputError
 from cbctmar.limits import check_memory
 from cbctmar.progress import Progress
 
+from .forked_workers import Groups, made_ahead
+from .process_pools import usual_workers
 from .processes import Processes
 from .settings import Settings
 from .task import Task
-from .workers import Groups, made_ahead, usual_workers
 
 logger = logging.getLogger(__name__)
 

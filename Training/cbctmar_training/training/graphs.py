@@ -11,7 +11,7 @@ import torch
 
 from cbctmar.errors import InputError
 
-from .workers import Groups
+from .forked_workers import Groups
 
 logger = logging.getLogger(__name__)
 

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from cbctmar.errors import InputError
 from cbctmar.networks.runtime import autocast, placed
 
+from .forked_workers import Groups
 from .graphs import Graphed
 from .optimizers import adam, make_optimizers
 from .processes import Processes
 from .settings import Settings
 from .task import AdversarialTask, Task
-from .workers import Groups
 
 STEPS_AHEAD = 8
 """How far the CPU may run ahead of a GPU, so that the clock and Ctrl-C stay close to the truth."""

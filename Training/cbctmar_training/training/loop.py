@@ -20,10 +20,10 @@ from cbctmar.progress import Progress, silent
 
 from .batches import Pool, batches
 from .learner import Learner
+from .process_pools import usual_workers
 from .processes import joined
 from .settings import Settings
 from .task import Task
-from .workers import usual_workers
 
 logger = logging.getLogger(__name__)
 

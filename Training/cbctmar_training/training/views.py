@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,8 @@ class Stacks:
 
     views: np.ndarray
     pixel_at_axis: float
+    notes: dict[str, Any]
+    """The sample's own."""
 
 
 def split_entries(sources: Sources) -> tuple[list[Entry], list[Entry]]:
@@ -46,25 +49,32 @@ def split_entries(sources: Sources) -> tuple[list[Entry], list[Entry]]:
 
 
 def read_stacks(entries: Sequence[Entry], choose: Callable[[Sample], np.ndarray]) -> list[Stacks]:
-    """What `choose` takes from each scan, mapped from a temporary file so that it need not fit in memory."""
+    """What `choose` takes from each scan, mapped from a temporary file so that it need not fit in memory.
 
-    def read(entry: Entry) -> tuple[np.ndarray, float]:
+    `choose` is called from several threads, in no fixed order. Scans that it takes nothing from are left out.
+    """
+
+    def read(entry: Entry) -> Stacks:
         sample = entry.load()
-        return np.ascontiguousarray(choose(sample), dtype=np.float32), sample.geometry.pixel_at_axis
+        views = np.ascontiguousarray(choose(sample), dtype=np.float32)
+        return Stacks(views, sample.geometry.pixel_at_axis, sample.notes)
 
     readers = min(thread_count(), MOST_READERS)
     with tempfile.TemporaryFile() as file, ThreadPoolExecutor(readers) as threads:
         layout = []
         for first in range(0, len(entries), readers):
-            for views, pixel in threads.map(read, entries[first : first + readers]):
-                if views.size:
-                    layout.append((file.tell() // 4, views.shape, pixel))
-                    file.write(views.data)
+            for scan in threads.map(read, entries[first : first + readers]):
+                if scan.views.size:
+                    layout.append((file.tell() // 4, scan.views.shape, scan.pixel_at_axis, scan.notes))
+                    file.write(scan.views.data)
         if not layout:
             raise InputError("No view of the training or validation data shows metal.")
         file.flush()
         values = np.asarray(np.memmap(file, np.float32, "r"))
-    return [Stacks(values[at : at + np.prod(shape)].reshape(shape), pixel) for at, shape, pixel in layout]
+    return [
+        Stacks(values[at : at + np.prod(shape)].reshape(shape), pixel, notes)
+        for at, shape, pixel, notes in layout
+    ]
 
 
 def spread(scans: Sequence[Stacks], count: int) -> Iterator[tuple[Stacks, int]]:

@@ -28,8 +28,8 @@ def regrid(volume: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
     )
 
 
-def coarser(grid: Grid, voxel: float) -> Grid:
-    """A grid over the same box and a voxel beyond."""
+def grid_around(grid: Grid, voxel: float) -> Grid:
+    """A grid of voxels `voxel` mm wide, over the same box and one of them beyond."""
     low, high = grid.bounds
     return Grid.covering(low - voxel, high + voxel, voxel=voxel)
 
@@ -62,7 +62,7 @@ def stencil(volume: np.ndarray, grid: Grid, solid: Solid, *, detail: float = 1.5
     window, fine = volume[box], grid.cropped(box)
     if not window.size:
         return Stencil(window, np.zeros_like(window), fine)
-    coarse = fine if detail <= min(grid.spacing) else coarser(fine, detail)
+    coarse = fine if detail <= min(grid.spacing) else grid_around(fine, detail)
     points = np.array(np.broadcast_arrays(*coarse.axes()), np.float32).reshape(3, -1)
     depth = -solid.distance(points).reshape(coarse.shape)
     return Stencil(window, depth if coarse is fine else regrid(depth, coarse, fine), fine)

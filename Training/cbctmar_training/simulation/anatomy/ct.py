@@ -12,12 +12,13 @@ from scipy.spatial.transform import Rotation
 
 from cbctmar.errors import InputError
 from cbctmar.grid import Grid
+from cbctmar.io.dicom.sniff import is_dicom
+from cbctmar.io.image_files import is_image_file
 from cbctmar.io.volumes import read_volume
 from cbctmar.jit import kernel
 
-from .canvas import coarser, regrid, resample
+from .canvas import grid_around, regrid, resample
 
-_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
 _BULGE_MM = 14.0
 """How far a limb that the volume cuts is continued."""
 
@@ -37,13 +38,11 @@ def find_ct(folder: Path | str) -> list[Path]:
     if not folder.is_dir():
         raise InputError(f"There is no folder of CT volumes at {folder}.")
     files = [path for path in folder.rglob("*") if path.is_file() and not path.name.startswith(".")]
-    volumes = {path for path in files if path.name.lower().endswith(_SUFFIXES)}
+    volumes = {path for path in files if is_image_file(path)}
     series: set[Path] = set()
     for path in set(files) - volumes:
-        if path.parent not in series and path.name.upper() != "DICOMDIR":
-            with path.open("rb") as file:
-                if file.read(132)[128:] == b"DICM":
-                    series.add(path.parent)
+        if path.parent not in series and path.name.upper() != "DICOMDIR" and is_dicom(path):
+            series.add(path.parent)
     if not volumes | series:
         raise InputError(f"The folder {folder} holds no CT volume (NIfTI, NRRD, MHA or DICOM).")
     return sorted(volumes | series)
@@ -111,7 +110,7 @@ def ct_anatomy(
     reach = np.abs(turn) @ half + 4
     piece, first, spacing = _sharpened_piece(ct, focus - reach, focus + reach, rng.uniform(0.7, 1.5))
     to_index = (to_ct - np.column_stack([np.zeros((3, 3)), first])) / spacing[:, None]
-    coarse = coarser(grid, 2.5)
+    coarse = grid_around(grid, 2.5)
     skin = _outline(resample(piece, to_index, coarse), coarse, to_ct, size_mm, half - margin_mm)
     hu = resample(piece, to_index, grid)
     tone = _tone_curve(rng, cortex_hu or rng.uniform(1300, 1900))

@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from cbctmar.grid import Grid
 
-from .canvas import Stencil, coarser, regrid, smooth_noise
+from .canvas import Stencil, grid_around, regrid, smooth_noise
 
 CAST_MM = 13.0
 """The room that a cast and its padding need around the skin."""
@@ -13,7 +13,7 @@ CAST_MM = 13.0
 
 def add_cast(rng: np.random.Generator, hu: np.ndarray, grid: Grid) -> None:
     """Wrap the body in uneven layers of plaster or fibreglass, or lay a splint on one side, in place."""
-    coarse = coarser(grid, 2.0)
+    coarse = grid_around(grid, 2.0)
     body = ndimage.gaussian_filter(np.float32(regrid(hu, grid, coarse) > -500), 1.5) > 0.5
     if not body.any():
         return

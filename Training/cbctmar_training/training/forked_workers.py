@@ -1,24 +1,17 @@
-"""Worker processes for a run's data: forked ones that make examples, and fresh ones that may use a GPU."""
+"""Forked workers that make examples on the CPU, ahead of the training that needs them."""
 
 import gc
 import mmap
-import multiprocessing
-import os
-import signal
 import sys
-import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor, as_completed
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from cbctmar.errors import InputError
-from cbctmar.progress import thread_count
+from .process_pools import process_pool, tie_to_parent
 
 Item = TypeVar("Item")
 Groups = list[list[Tensor]]
@@ -28,11 +21,6 @@ CAN_FORK = sys.platform == "linux"
 SLOT_BYTES = 2**26
 
 _inherited: tuple[Callable[[Any], Groups], list[Tensor]]
-
-
-def usual_workers() -> int:
-    """This process's share of the cores."""
-    return max(thread_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
 
 
 def made_ahead(
@@ -60,7 +48,7 @@ def made_ahead(
         ]
 
     gc.collect()  # Collecting it in a worker could call CUDA, which a forked process cannot.
-    with _executor(workers, "fork", _inherit, make, slots) as executor:
+    with process_pool(workers, "fork", _inherit, make, slots) as executor:
         for number, item in enumerate(items):
             if len(waiting) == len(slots):
                 yield oldest()
@@ -75,7 +63,7 @@ def _inherit(make: Callable[[Any], Groups], slots: list[Tensor]) -> None:
     _inherited = make, slots
     gc.freeze()  # Scanning the parent's objects would copy their pages.
     torch.set_num_threads(1)  # The parent's threads did not come along.
-    _tie_to_parent()
+    tie_to_parent()
 
 
 def _make_into(index: int, item: Any) -> list[list[tuple[Any, ...]]]:
@@ -99,63 +87,3 @@ def _make_into(index: int, item: Any) -> list[list[tuple[Any, ...]]]:
 
 def _taken(slot: Tensor, place: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
     return (slot[place] if isinstance(place, slice) else torch.tensor(place)).view(dtype).view(shape)
-
-
-def each_done(
-    work: Callable[[Item], object], items: Sequence[Item], workers: int
-) -> Generator[None, None, None]:
-    """Call a picklable `work` on each item in fresh processes, and yield whenever one is done."""
-    workers = min(workers, len(items))
-    if workers <= 1:
-        for item in items:
-            work(item)
-            yield
-        return
-    with _executor(workers, "spawn", _tie_to_parent) as executor:
-        with _threads_of_new_processes(max(usual_workers() // workers, 1)):
-            futures = [executor.submit(work, item) for item in items]
-        for future in as_completed(futures):
-            future.result()
-            yield
-
-
-@contextmanager
-def _threads_of_new_processes(count: int) -> Iterator[None]:
-    before = {name: os.environ.get(f"{name}_NUM_THREADS") for name in ("NUMBA", "OMP", "MKL", "OPENBLAS")}
-    os.environ.update({f"{name}_NUM_THREADS": str(count) for name in before})
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            del os.environ[f"{name}_NUM_THREADS"]
-            if value is not None:
-                os.environ[f"{name}_NUM_THREADS"] = value
-
-
-@contextmanager
-def _executor(
-    workers: int, method: str, start: Callable[..., None], *arguments: Any
-) -> Iterator[ProcessPoolExecutor]:
-    executor = ProcessPoolExecutor(workers, multiprocessing.get_context(method), start, arguments)
-    try:
-        yield executor
-    except BrokenProcessPool as error:
-        raise InputError(
-            "A worker process died, probably for lack of memory; use fewer --workers."
-        ) from error
-    finally:
-        executor.shutdown(cancel_futures=True)
-
-
-def _tie_to_parent() -> None:
-    """Leave Ctrl-C to the parent, and end with it even if it is killed."""
-
-    def watch() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=watch, daemon=True).start()
