@@ -7,6 +7,7 @@ from analytic import ASYMMETRIC, MU_WATER, circle, line_integrals, scan_of
 from cbctmar.errors import Cancelled, InputError
 from cbctmar.methods import MethodOptions, make_segmenter
 from cbctmar.scan import Scan
+from cbctmar.segmentation.margin import with_margin
 from cbctmar.segmentation.mmar import refined
 from cbctmar.segmentation.shadows import Shadows
 from cbctmar.segmentation.unet import Unet
@@ -175,3 +176,74 @@ def test_mmar_moves_a_misplaced_trace_onto_the_edges():
     found = refined(line_integrals(geometry, (*ASYMMETRIC, STEEL))[0], coarse, 9)
     assert segmentation_scores(coarse, truth)["dice"] < 0.7
     assert segmentation_scores(found, truth)["dice"] > 0.93
+
+
+def paths_through(*ellipsoids, geometry=GEOMETRY):
+    """The line integrals of (centre, half axes, attenuation), each a ball in a space that is stretched."""
+    rows, columns = (np.arange(n) - (n - 1) / 2 for n in geometry.shape)
+    source, detector, u, v = (
+        vectors[:, None, None] for vectors in (geometry.source, geometry.detector, geometry.u, geometry.v)
+    )
+    rays = detector - source + columns[:, None] * u + rows[:, None, None] * v
+    rays /= np.linalg.norm(rays, axis=-1, keepdims=True)
+    views = np.zeros(rays.shape[:3], np.float32)
+    for centre, axes, mu in ellipsoids:
+        start, step = (source - centre) / axes, rays / axes
+        a, b, c = (step**2).sum(-1), (step * start).sum(-1), (start**2).sum(-1) - 1
+        views += 2 * mu * np.sqrt(np.maximum(b**2 - a * c, 0)) / a
+    return views
+
+
+def noisy(views, photons=1000):
+    return -np.log(np.random.default_rng(0).poisson(photons * np.exp(-views)).clip(1) / photons)
+
+
+@pytest.fixture(scope="module")
+def plastic():
+    """Views of two discs, one in the mid-plane, and two walls; and where each is seen edge on."""
+    discs = [((3, -2, z), (33, 33, 1.2), 1.2 * MU_WATER) for z in (0, 16)]
+    walls = [((x, 0, -13), (0.8, 28, 10), 1.2 * MU_WATER) for x in (-12, 10)]
+    views = paths_through(*discs, *walls)
+    return views, views > 0.3
+
+
+def test_plastic_seen_edge_on_is_dropped_even_if_every_view_marks_it(given_masks, plastic):
+    views, masks = plastic
+    assert masks.sum(axis=(1, 2)).min() > 500
+    assert not given_masks(masks, Scan(noisy(views), GEOMETRY, MU_WATER)).any()
+
+
+@pytest.mark.parametrize(
+    "metal",
+    [((10, -12, 4), 3.0, 0.5), ((-20, 5, 0), 1.5, 0.15), ((70, 0, 3), 3.0, 0.5)],
+    ids=["touching a disc", "titanium inside a disc", "outside the field"],
+)
+def test_metal_is_told_from_the_plastic_that_its_shadow_joins(given_masks, plastic, metal):
+    (views, masks), truth = plastic, shadow_of(metal)
+    scan = Scan(noisy(views + line_integrals(GEOMETRY, [metal])), GEOMETRY, MU_WATER)
+    found = given_masks(masks | truth, scan)
+    assert found[truth].mean() > 0.97
+    assert (found & ~with_margin(truth, 10)).sum() < 0.01 * masks.sum()
+
+
+def test_a_moving_titanium_sheet_in_the_mid_plane_is_kept(given_masks):
+    true = GEOMETRY.moved(np.eye(3), np.outer(np.sin(np.linspace(0, 5, len(GEOMETRY))), (1, 1, 0.5)))
+    sheet = paths_through(((0, 0, 0), (15, 12, 0.5), 0.15), geometry=true)
+    scan = Scan(line_integrals(true) + sheet, GEOMETRY, MU_WATER)
+    assert given_masks(sheet > 0, scan)[sheet > 0].all()
+
+
+def test_dark_corners_are_dropped_but_metal_on_the_axis_is_not(given_masks):
+    rows, columns = np.indices(GEOMETRY.shape)
+    corners = np.minimum(rows, rows[::-1]) + np.minimum(columns, columns[:, ::-1]) < 7
+    wire = paths_through(((0, 0, 0), (0.6, 0.6, 15), 0.15))
+    scan = Scan(line_integrals(GEOMETRY) + wire + 2 * corners, GEOMETRY, MU_WATER)
+    assert np.array_equal(given_masks((wire > 0) | corners, scan), wire > 0)
+
+
+def test_a_faint_bar_whose_shadow_touches_the_metal_is_cut_off(given_masks):
+    truth, bar = shadow_of(STEEL), np.zeros((len(GEOMETRY), *GEOMETRY.shape), bool)
+    bar[20:23] = truth[20:23].any(axis=1, keepdims=True)
+    found = given_masks(truth | bar, scan_of(GEOMETRY, (*ASYMMETRIC, STEEL)))
+    assert found[truth].all()
+    assert not (found & ~with_margin(truth, 6)).any()

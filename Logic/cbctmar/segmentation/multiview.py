@@ -15,6 +15,7 @@ from ..reconstruction.fdk import fdk
 from ..reconstruction.field_of_view import Coverage, default_grid
 from ..scan import Scan
 from .cmar import project_mask
+from .lookalikes import Fixtures, LongPaths, blades
 from .margin import grown, with_margin
 from .recovery import UNMISTAKABLE, recover, trusted
 from .shadows import Shadows
@@ -33,10 +34,14 @@ DENSE_SHARE = 0.25
 """A plate looks dense only edge on, so this share of the views will do."""
 DENSE = 4.2
 """Times water's attenuation. In a coarse volume, what the network marks is metal above this."""
+SOLID = 3.0
+"""Times water's attenuation. Anatomy explains no shadow whose rays meet this much."""
 STRIKING = 1.5
 """A sure shadow this many times denser than anatomy may be metal even with no place in the volume."""
 LASTING_DEG = 10.0
 """A table or a cast seen edge on can look like metal, but not for this long."""
+PARTLY, MOSTLY = 0.1, 0.5
+"""Shares of a shadow that fall on metal."""
 SURE_LOGIT = 4.0
 FEWEST_PIXELS = 3
 STEP = "Checking the metal"
@@ -45,7 +50,8 @@ STEP = "Checking the metal"
 class MultiView:
     """Keeps the shadows of dense objects that most views agree on, and those that can be nothing else.
 
-    What the network is sure of is kept or dropped whole, as it was drawn, so motion does not eat into it.
+    What the network is sure of is kept as it was drawn, so motion does not eat into it. Only the parts that
+    anatomy or plastic explains are cut off.
     """
 
     def __init__(self, options: MethodOptions) -> None:
@@ -63,10 +69,19 @@ class MultiView:
             sure.extend(np.packbits(as_numpy(logits > SURE_LOGIT), axis=-1))
         check = _Check(scan, scan.geometry, sure, self._options)
         check.weigh(trace, renamed(progress, STEP, 0, 0.25))
-        metal = check.locate()
+        metal, suspect = check.locate()
         progress(STEP, 0.45)
         check.prune(trace, metal, renamed(progress, STEP, 0.45, 0.6))
-        recover(trace, scan, metal, check.grid, check.water, check.projector, renamed(progress, STEP, 0.6, 1))
+        recover(
+            trace,
+            check.sure,
+            scan,
+            suspect,
+            check.grid,
+            check.water,
+            check.projector,
+            renamed(progress, STEP, 0.6, 1),
+        )
         progress(STEP, 1.0)
         return trace
 
@@ -89,80 +104,116 @@ class _Check:
         self.projector = make_projector(options.backend)
         # An estimate errs low under scatter, and a low one would make bone look like metal.
         self.water = max(scan.mu_water or 0.02, 0.018)
-        self.coverage = Coverage.of(geometry)
+        self.coverage, self._pixel_mm = Coverage.of(geometry), geometry.pixel_at_axis
         cell = 2 * self.coverage.radius / CELLS_ACROSS
         self.grid = default_grid(geometry, cell, enlarge=max(options.enlarge, 2.0))
         self.cells = Cells(geometry, cell)
-        self.marked, self.dense, self.striking = np.zeros(
-            (3, len(geometry), *self.cells.geometry.shape), bool
+        self.voters = evenly(len(geometry), VOTING_VIEWS)
+        self.relative, self.paths = self._reconstruct()
+        self.marked, self.explained, self.dense, self.striking = np.zeros(
+            (4, len(geometry), *self.cells.geometry.shape), bool
         )
-        self.excess: list[np.ndarray] = [np.zeros(1)] * len(geometry)
-        """For each view's sure shadows, their density over the most that anatomy of their width reaches."""
+        self._strong = [np.zeros_like(sure[0])] * len(geometry)
+        """As packed bits, each view's sure shadows that are denser than anatomy of their width."""
 
     def sure(self, view: int) -> np.ndarray:
-        return np.unpackbits(self._sure[view], axis=-1, count=self.geometry.shape[1]).view(bool)
+        return self._unpacked(self._sure[view])
+
+    def _unpacked(self, bits: np.ndarray) -> np.ndarray:
+        return np.unpackbits(bits, axis=-1, count=self.geometry.shape[1]).view(bool)
 
     def weigh(self, trace: np.ndarray, progress: Progress) -> None:
-        pixel_mm = self.geometry.pixel_at_axis
+        """Judge each view's shadows, and take those of the scanner itself from `trace`."""
+        cells = self.cells
+        fixtures = Fixtures(self.scan.projections, self.geometry, cells, self.coverage.radius)
+        solid = project_mask(self.relative > SOLID, self.grid, cells.geometry, self.projector)
 
         def weigh_view(view: int) -> None:
-            shadows = Shadows.of(trace[view])
-            if shadows.count:
-                diameter, mu = shadows.as_rods(self.scan.projections[view], trace[view], pixel_mm)
-                # Blur hides much of a thin wire's density, and no bone is both so thin and so dense.
-                excess = mu / self.water / np.interp(diameter, (1.5, 4), (1.5, 2.8))
-                counts = (shadows.areas >= FEWEST_PIXELS) & ~_blades(shadows, trace[view].shape)
-                excess *= counts
-                self.excess[view] = excess * (shadows.totals(self.sure(view)) > 0.25 * shadows.areas)
-                self.marked[view] = self.cells.touched(trace[view])
-                self.dense[view] = self.cells.touched(shadows.mask(excess >= 1, trace[view].shape))
-                if (striking := self.excess[view] >= STRIKING).any():
-                    self.striking[view] = self.cells.touched(shadows.mask(striking, trace[view].shape))
+            image, mask = self.scan.projections[view], trace[view]
+            shadows = Shadows.of(mask)
+            if not shadows.count:
+                return
+            if (fixed := fixtures.among(shadows, image, mask))[1:].any():
+                mask &= ~shadows.mask(fixed, mask.shape) | cells.pixels(solid[view])
+                shadows = Shadows.of(mask)
+            self.marked[view] = cells.touched(mask)
+            self.explained[view] = self.paths.explained(view, image, mask, self.marked[view] & ~solid[view])
+            if (lookalikes := self.paths.lookalikes(image, shadows, mask, self.explained[view])).any():
+                shadows = Shadows.of(mask & ~lookalikes)
+            if not shadows.count:
+                return
+            excess = self._excess(shadows, image, mask)
+            excess *= (shadows.areas >= FEWEST_PIXELS) & ~blades(shadows, mask.shape)
+            self.dense[view] = cells.touched(shadows.mask(excess >= 1, mask.shape)) & ~self.explained[view]
+            excess *= shadows.totals(self.sure(view)) > 0.25 * shadows.areas
+            self._strong[view] = np.packbits(shadows.mask(excess >= 1, mask.shape), axis=-1)
+            if (striking := excess >= STRIKING).any():
+                self.striking[view] = cells.touched(shadows.mask(striking, mask.shape))
 
         run_threaded(weigh_view, range(len(trace)), STEP, progress)
 
-    def locate(self) -> np.ndarray:
-        """The voxels that hold metal."""
-        views = evenly(len(self.geometry), VOTING_VIEWS)
-        relative = self._attenuation(views) / self.water
-        metal = relative > UNMISTAKABLE
+    def _excess(self, shadows: Shadows, image: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """The density of each shadow of a view's `mask`, over the most that anatomy of its width reaches."""
+        diameter, mu = shadows.as_rods(image, mask, self._pixel_mm)
+        # Blur hides much of a thin wire's density, and no bone is both so thin and so dense.
+        return mu / self.water / np.interp(diameter, (1.5, 4), (1.5, 2.8))
+
+    def locate(self) -> tuple[np.ndarray, np.ndarray]:
+        """The voxels that hold metal, and those that may: a sheet seen edge on can hide a wire."""
+        views, relative = self.voters, self.relative
+        suspect = metal = relative > UNMISTAKABLE
         if self.marked.any():
             ballot = Ballot(self.cells.geometry[views], self.grid, self.projector, quorum=0.2)
-            marked, dense = (
-                ballot.shares(with_margin(masks[views], 1)) for masks in (self.marked, self.dense)
+            marked, dense, explained = (
+                ballot.shares(with_margin(masks[views], 1))
+                for masks in (self.marked, self.dense, self.explained)
             )
-            metal |= (marked >= MAJORITY) & ((dense >= DENSE_SHARE) | (relative > DENSE))
-        return metal
+            suspect = metal | (marked >= MAJORITY)
+            metal = metal | suspect & ((dense >= np.maximum(DENSE_SHARE, explained)) | (relative > DENSE))
+        return metal, suspect
 
     def prune(self, trace: np.ndarray, metal: np.ndarray, progress: Progress) -> None:
         """Take from `trace` what does not fall on `metal`, unless the network is sure of it.
 
-        Even then it must belong to a shadow that partly falls on `metal`, or is too dense for anatomy.
+        Even then it must be no lookalike, and belong to a shadow that partly falls on `metal` or is too dense
+        for anatomy.
         """
         expected = project_mask(metal, self.grid, self.cells.geometry, self.projector)
-        least = self._least_excess(expected)
+        homeless, crossing = self._homeless(expected), 2 * int(self.cells.block.max())
 
         def prune_view(view: int) -> None:
-            shadows = Shadows.of(trace[view])
-            if shadows.count:
-                on_metal, shape = self.cells.pixels(expected[view]), trace[view].shape
-                kept = (shadows.totals(on_metal) > 0.1 * shadows.areas) | (self.excess[view] >= least[view])
-                # The network is never sure of an outline, so that goes with what it surrounds.
-                trace[view] = shadows.mask(kept, shape) & (on_metal | grown(self.sure(view), 2))
+            mask, on_metal = trace[view], self.cells.pixels(expected[view])
+            if not mask.any():
+                return
+            image, off_metal = self.scan.projections[view], mask & ~on_metal
+            if (self.explained[view] & ~expected[view]).any():
+                found = self.paths.lookalikes(image, Shadows.of(off_metal), mask, self.explained[view])
+                # Metal that crosses a lookalike keeps the crossing.
+                mask &= ~found | grown(off_metal & ~found, crossing)
+            shadows = Shadows.of(mask)
+            share = shadows.totals(on_metal) / np.maximum(shadows.areas, 1)
+            kept = shadows.mask(share > PARTLY, mask.shape)
+            if (loose := (share > PARTLY) & (share < MOSTLY)).any():
+                # Too much of these sticks out for motion to be the cause, so it must be dense itself.
+                parts = Shadows.of(shadows.mask(loose, mask.shape) & ~on_metal)
+                kept &= ~parts.mask(self._excess(parts, image, mask) < 1, mask.shape)
+            if homeless[view]:
+                kept |= grown(self._unpacked(self._strong[view]), crossing)
+            # The network is never sure of an outline, so that goes with what it surrounds.
+            mask &= kept & (on_metal | grown(self.sure(view), 2))
 
         run_threaded(prune_view, range(len(trace)), STEP, progress)
 
-    def _least_excess(self, expected: np.ndarray) -> np.ndarray:
-        """For each view, how dense a shadow must be to stand outside the `expected` cells."""
+    def _homeless(self, expected: np.ndarray) -> np.ndarray:
+        """The views that show metal outside the `expected` cells."""
         located = expected.any()
         strays = (self.striking & ~expected).any(axis=(1, 2))
         if not located and strays.mean() > 0.7:  # Wild motion, or a wrong geometry.
-            return np.ones(len(strays))
-        least = np.full(len(strays), np.inf)
+            return np.ones_like(strays)
+        homeless = np.zeros_like(strays)
         for run in self._runs(strays):
-            if located or self._crosses(run):
-                least[run] = 1
-        return least
+            homeless[run] = located or self._crosses(run)
+        return homeless
 
     def _runs(self, flagged: np.ndarray) -> list[np.ndarray]:
         """The long runs of neighbouring views that are all flagged."""
@@ -177,22 +228,21 @@ class _Check:
         travel = np.median(np.diff(centres, axis=0), axis=0) * len(run)
         return bool((np.abs(travel) > 0.5 * np.array(self.cells.geometry.shape)).any())
 
-    def _attenuation(self, views: slice) -> np.ndarray:
-        """Per mm on the grid, and 0 where it cannot be trusted."""
-        inner = trusted(self.geometry, self.grid)
-        mu = np.zeros(self.grid.shape, np.float32)
-        if box := bounding_box(inner):
-            grid = self.grid.cropped(box)
-            mu[box] = as_numpy(fdk(self.scan.views[views], self.geometry[views], grid, self.projector))
-        return mu * inner
-
-
-def _blades(shadows: Shadows, shape: tuple[int, ...]) -> np.ndarray:
-    """The shadows that run along most of one side of the detector, as a collimator's do."""
-    blades = np.zeros(shadows.count + 1, bool)
-    for labels, span, size, length in zip(
-        (shadows.labels, shadows.labels.T), shadows.box, shape, shape[::-1], strict=True
-    ):
-        for side in [labels[0]] * (span.start == 0) + [labels[-1]] * (span.stop >= size):
-            blades |= np.bincount(side, minlength=len(blades)) > 0.6 * length
-    return blades
+    def _reconstruct(self) -> tuple[np.ndarray, LongPaths]:
+        """Attenuation over water's on the grid, 0 where it is not trusted, and the paths through it."""
+        (x, y, z), radius = self.grid.axes(), self.coverage.radius
+        radii, (bottom, top) = np.hypot(x, y), self.coverage.heights()
+        inside = (radii <= radius) & (np.abs(z - np.clip(z, bottom, top)) <= self.grid.spacing[2])
+        box = bounding_box(inside)
+        assert box
+        grid, views = self.grid.cropped(box), self.voters
+        # Unmasked, since the edge of a mask would be one more long structure.
+        field = as_numpy(
+            fdk(self.scan.views[views], self.geometry[views], grid, self.projector, masked=False)
+        )
+        field *= inside[box] / np.float32(self.water)
+        relative = np.zeros(self.grid.shape, np.float32)
+        relative[box] = field
+        bottom, top = self.coverage.heights(radii)
+        relative *= trusted(self.geometry, self.grid) & (z >= bottom) & (z <= top)
+        return relative, LongPaths(field, grid, self.geometry, self.cells, self.water)

@@ -1,5 +1,7 @@
 """Giving a view back the metal that the network missed in it, from a model made of all the views."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import ndimage
 
@@ -23,6 +25,8 @@ METAL = 4.0
 """Times water's attenuation. Above this, what most views mark is metal."""
 UNMISTAKABLE = 10.0
 """The same, for what they do not mark."""
+BONE, NOISE_SIGMAS = 2.0, 5.0
+"""Metal must also stand so far above so many times water's attenuation, or noise would pass for it."""
 AGREED_SHARE = 0.7
 STREAK, STREAK_MM = 0.06, 12.0
 """Within so many mm of metal, this share of its attenuation takes the place of water's."""
@@ -39,6 +43,7 @@ VIEWS_AT_ONCE = 50
 
 def recover(
     trace: np.ndarray,
+    sure: Callable[[int], np.ndarray],
     scan: Scan,
     near: np.ndarray,
     coarse: Grid,
@@ -46,7 +51,11 @@ def recover(
     projector: Projector,
     progress: Progress,
 ) -> None:
-    """Add to `trace` the missing shadows of the metal within `near`, a mask on the grid `coarse`."""
+    """Add to `trace` the missing shadows of the metal within `near`, a mask on the grid `coarse`.
+
+    `sure` gives the pixels of a view that the network was sure of. If they were pruned, they still vote, and
+    are put back next to the metal.
+    """
     geometry = scan.require_geometry()
     if not (box := bounding_box(near & trusted(geometry, coarse), 1)):
         return
@@ -61,11 +70,13 @@ def recover(
         fdk(scan.views[views], geometry[views], grid, projector, progress=renamed(progress, "", 0, 0.4))
     )
     # Dense metal blooms, so its edge is put at a share of the peak nearby.
-    bright = (mu > np.maximum(METAL * water, 0.4 * ndimage.maximum_filter(mu, 5))) & trusted(geometry, grid)
+    least = max(METAL * water, BONE * water + NOISE_SIGMAS * _noise(mu))
+    bright = (mu > np.maximum(least, 0.4 * ndimage.maximum_filter(mu, 5))) & trusted(geometry, grid)
     if not (box := bounding_box(bright)):
         return
     grid = grid.cropped(box)
-    votes = Ballot(cells.geometry[views], grid, projector, quorum=0.4).shares(marked[views])
+    drawn = marked[views] | [cells.touched(sure(view)) for view in range(len(trace))[views]]
+    votes = Ballot(cells.geometry[views], grid, projector, quorum=0.4).shares(drawn)
     # The further a voxel stands above water and the streaks around it, the fewer votes it needs.
     reach = 2 * round(STREAK_MM / voxel) + 1
     floor = np.maximum(water, STREAK * ndimage.maximum_filter(mu[box], (5, reach, reach)))
@@ -86,10 +97,17 @@ def recover(
             contrast = shadows.contrasts(scan.projections[index], cells.pixels(expected) | mask)
             path = shadows.totals(cells.pixels(paths)) / np.maximum(shadows.areas, 1)
             mask |= shadows.mask(contrast > FAINTEST * water * np.minimum(path, 8), mask.shape)
+            mask |= sure(index) & cells.pixels(grown(missed, 1))
 
     for first in tracked(range(0, len(geometry), VIEWS_AT_ONCE), "", renamed(progress, "", 0.5, 1)):
         paths = projector.forward(model, grid, cells.geometry[first : first + VIEWS_AT_ONCE])
         run_threaded(recover_view, enumerate(paths, first))
+
+
+def _noise(mu: np.ndarray) -> float:
+    """The standard deviation of a volume's noise, from how much voxels two slices apart differ."""
+    steps = np.abs(mu[2:, ::3, ::3] - mu[:-2, ::3, ::3])
+    return 1.05 * float(np.median(steps[steps > 0])) if steps.any() else 0.0
 
 
 def trusted(geometry: Geometry, grid: Grid) -> np.ndarray:

@@ -40,14 +40,14 @@ class Cells:
 
     def __init__(self, geometry: Geometry, size_mm: float) -> None:
         pitch = np.array(geometry.pixel[::-1]) * np.mean(geometry.sod / geometry.sdd)
-        self._block = np.maximum(size_mm / pitch + 0.25, 1).astype(int)
+        self.block = np.maximum(size_mm / pitch + 0.25, 1).astype(int)
         self._shape = geometry.shape
-        rows, columns = -(-np.array(geometry.shape) // self._block) * self._block
-        self.geometry = geometry.cropped(rows=(0, rows), columns=(0, columns)).binned(*self._block)
+        rows, columns = -(-np.array(geometry.shape) // self.block) * self.block
+        self.geometry = geometry.cropped(rows=(0, rows), columns=(0, columns)).binned(*self.block)
 
     def touched(self, mask: np.ndarray) -> np.ndarray:
         """The cells that hold any pixel of one view's mask."""
-        for step in self._block:
+        for step in self.block:
             joined = mask[::step].copy()
             for first in range(1, step):
                 part = mask[first::step]
@@ -57,5 +57,5 @@ class Cells:
 
     def pixels(self, cells: np.ndarray) -> np.ndarray:
         """One view's cells at the detector's own size."""
-        wide = cells.repeat(self._block[1], 1)[:, : self._shape[1]]
-        return wide.repeat(self._block[0], 0)[: self._shape[0]]
+        wide = cells.repeat(self.block[1], 1)[:, : self._shape[1]]
+        return wide.repeat(self.block[0], 0)[: self._shape[0]]
