@@ -25,13 +25,11 @@ class InpaintingTask:
     def __init__(self, sources: Sources, *, tile: int, pixel_mm: float, residual: bool) -> None:
         self.tile, self.pixel_mm = tile, pixel_mm
         self.views = MaskedViews(sources)
-        # A slid trace shows more anatomy, but not the scatter that metal takes. Fine-tuning learns that.
-        self._moved = 0.0 if sources.start_from else 0.4
         self.first_guess = shipped_first_guess().cpu() if residual else None
 
     def example(self, rng: np.random.Generator) -> Sequence[Tensor]:
         """One tile: the roughly filled view, the truth and the trace."""
-        view, truth, trace = self.views.draw(rng, self.pixel_mm, moved=self._moved)
+        view, truth, trace = self.views.draw(rng, self.pixel_mm, moved=0.4)
         if self.first_guess:
             self.first_guess.improve(view[None], trace[None])
         views, mask = padded(
