@@ -26,10 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--from-scan", type=path, nargs="+", metavar="SCAN", help="your own scans with metal, to rebuild")
     add("--radiographs", type=path, metavar="DIR", help="metal-free radiographs, to lay implants over")
     add = group.add_argument
-    add("--anatomy", choices=("ct", "limb", "extremity", "jaws"), help="(default: a mixture)")
+    add("--anatomy", choices=("ct", "limb", "extremity", "jaws", "dummy"), help="(default: a mixture)")
     add("--voxel", type=positive, metavar="MM", help="the anatomy's voxel size (default: from the pixel)")
     add("--implants", nargs="+", metavar="KIND", help="kinds, such as screw or crown, or STL files in mm")
     add("--material", metavar="METAL", help="titanium, steel, cobalt-chrome, amalgam or gold")
+    add("--lesions", type=number, metavar="SHARE", help="of the scans, beside the metal (default: 0)")
     add("--metal-free", type=number, metavar="SHARE", help="of the scans (default: 0.1)")
 
     add = parser.add_argument_group("scanner").add_argument

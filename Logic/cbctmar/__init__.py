@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .scan import Scan
     from .volume_pipeline import correct_volume
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Cancelled": "errors",

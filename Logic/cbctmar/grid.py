@@ -52,6 +52,11 @@ class Grid:
         x, y, z = (o + s * np.arange(n) for o, s, n in zip(self.origin, self.spacing, self.size, strict=True))
         return x[None, None, :], y[None, :, None], z[:, None, None]
 
+    def coarser(self, step: int) -> Grid:
+        """A grid of voxels `step` times as wide, from the same lowest corner, that covers this one."""
+        size, voxel = -(-np.array(self.size) // step), np.multiply(self.spacing, step)
+        return Grid.of(size=size, voxel=voxel, center=self.bounds[0] + size * voxel / 2)
+
     def cropped(self, box: tuple[slice, ...]) -> Grid:
         """The grid of `array[box]`."""
         start, stop = np.array([s.indices(n)[:2] for s, n in zip(box, self.shape, strict=True)])[::-1].T

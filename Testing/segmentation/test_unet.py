@@ -69,9 +69,8 @@ def test_the_network_treats_a_crop_as_the_same_part_of_a_view(head_block):
     assert torch.allclose(whole[..., 256:], part[..., 128:], atol=1e-4)
 
 
-def test_averaged_looks_make_coarse_views_and_their_mirror_images_agree():
+def test_averaged_looks_make_small_views_and_their_mirror_images_agree():
     unet = make_segmenter("unet", MethodOptions())
-    unet.network.averaged = True
     views, _, geometry = views_and_truth(0.8)
     [(_, plain)], [(_, mirrored)] = (unet.logits(Scan(v, geometry)) for v in (views, views[..., ::-1]))
     assert np.allclose(plain, mirrored[..., ::-1], atol=1e-3)
@@ -118,8 +117,8 @@ def test_bad_weights_are_refused(name, tmp_path):
         make_segmenter(name, MethodOptions(segmenter_weights=path))
 
 
-def test_most_real_bone_is_left_alone_and_most_real_hardware_is_noticed(shared_data):
+def test_real_bone_is_left_alone_and_real_hardware_is_noticed(shared_data):
     rows, _ = evaluate_radiographs(shared_data / "radiographs", MethodOptions())
-    percent = np.array([row.values["bone_marked_percent"] for row in rows if row.ratios])
-    assert np.mean(percent < 0.1) >= 0.9
-    assert sum(row.scores["marked_percent"] > 0.02 for row in rows if row.group == "hardware") >= 27
+    marked, bone = np.sum([row.ratios["bone_marked_percent"] for row in rows if row.ratios], axis=0)
+    assert marked / bone < 0.1
+    assert sum(row.scores["marked_percent"] > 0.2 for row in rows if row.group == "hardware") >= 27

@@ -1,9 +1,11 @@
 """What methods that fill the trace from a prior volume have in common."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from ..arrays import Array, on_gpu
 from ..boxes import bounding_box
 from ..geometry import Geometry
 from ..grid import Grid
@@ -29,7 +31,7 @@ def prior_voxel(geometry: Geometry) -> float:
     return max(geometry.pixel_at_axis, width / _VOXELS_ACROSS, min(0.4, width / 128))
 
 
-def prior_grid(trace: np.ndarray, geometry: Geometry, *, truncated: bool) -> Grid:
+def prior_grid(trace: Array, geometry: Geometry, *, truncated: bool) -> Grid:
     """A grid of modest size around all the rays of a trace."""
     coverage = Coverage.of(geometry)
     voxel = prior_voxel(geometry)
@@ -41,17 +43,18 @@ def prior_grid(trace: np.ndarray, geometry: Geometry, *, truncated: bool) -> Gri
 
 
 def projected_around(
-    trace: np.ndarray,
-    prior: np.ndarray,
+    trace: Any,
+    prior: Any,
     grid: Grid,
     geometry: Geometry,
     projector: Projector,
     margin: int = 1,
-) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
+) -> Iterator[tuple[tuple[slice, ...], Any]]:
     """A few views at a time: the box [view, row, column] around the trace, and the prior projected there."""
-    for first in range(0, len(trace), _VIEWS_AT_ONCE):
-        views = slice(first, first + _VIEWS_AT_ONCE)
-        if box := bounding_box(trace[views].max(axis=0), margin):
+    step = len(trace) if on_gpu(prior) else _VIEWS_AT_ONCE
+    for first in range(0, len(trace), step):
+        views = slice(first, first + step)
+        if box := bounding_box(trace[views].any(0), margin):
             rows, columns = ((span.start, span.stop) for span in box)
             yield (
                 (views, *box),

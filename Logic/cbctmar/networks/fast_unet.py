@@ -88,7 +88,8 @@ class FastUnet(nn.Module):
     The head works on blocks of `head_block` pixels a side: 2, or 4, which moves far less memory. From the
     level `replicate_from` on, edges are padded with themselves. Zeros would tell those levels where in a
     training crop they are, and the middle of a large view would then be new to them. `averaged` asks the
-    segmenter to average several looks at a view, where that is cheap.
+    segmenter to average several looks at a view, where that is cheap, and `leaning` to add so much to the
+    logits of measured views, where a miss costs more than a pixel too many.
 
     Nothing is normalised across pixels, so a crop is treated just as the same part of a whole view.
     """
@@ -100,12 +101,13 @@ class FastUnet(nn.Module):
         head_block: int = 2,
         replicate_from: int | None = None,
         averaged: bool = False,
+        leaning: float = 0.0,
     ) -> None:
         super().__init__()
         if head_block not in (2, BLOCK):
             raise ValueError(f"The head's blocks are 2 or {BLOCK} pixels a side, not {head_block}.")
         self.multiple, self.head_block = BLOCK * 2 ** (len(widths) - 1), head_block
-        self.averaged = averaged
+        self.averaged, self.leaning = averaged, leaning
         halved = head_block < BLOCK
         edges = [replicate_from is not None and depth >= replicate_from for depth in range(len(widths))]
         self.fine = _conv(head_block**2, head)

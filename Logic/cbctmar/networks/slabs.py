@@ -2,30 +2,27 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import nn
 
+from ..arrays import Kind, as_tensor, like
 from ..progress import Progress, silent, tracked
 from .runtime import inference
 
-_VOXELS_AT_ONCE = 8_000_000
+_VALUES_AT_ONCE = 40_000_000
 _OVERLAP = 8
 
 
-def run_in_slabs(
-    network: nn.Module, volumes: Sequence[np.ndarray], progress: Progress = silent
-) -> np.ndarray:
+def run_in_slabs(network: nn.Module, volumes: Sequence[Kind], progress: Progress = silent) -> Kind:
     """The network's [z, y, x] answer for its input volumes, made in overlapping slabs along z."""
-    depth = len(volumes[0])
-    slabs = -(-depth // max(_VOXELS_AT_ONCE // volumes[0][0].size, 5 * _OVERLAP))
+    inputs = [as_tensor(volume) for volume in volumes]
+    depth = len(inputs[0])
+    slabs = -(-depth // max(_VALUES_AT_ONCE // (len(inputs) * inputs[0][0].numel()), 5 * _OVERLAP))
     step = -(-depth // (slabs * _OVERLAP)) * _OVERLAP
-    answer = np.empty(volumes[0].shape, np.float32)
+    answer = torch.empty_like(inputs[0], dtype=torch.float32, memory_format=torch.contiguous_format)
     with inference(network) as device:
         for start in tracked(range(0, depth, step), "Running the network", progress):
             low, stop = max(start - _OVERLAP, 0), start + step
-            slab = np.stack([volume[low : stop + _OVERLAP] for volume in volumes], dtype=np.float32)
-            answer[start:stop] = (
-                network(torch.from_numpy(slab)[None].to(device))[0, start - low : stop - low].cpu().numpy()
-            )
-    return answer
+            slab = torch.stack([volume[low : stop + _OVERLAP].to(device, torch.float32) for volume in inputs])
+            answer[start:stop] = network(slab[None])[0, start - low : stop - low]
+    return like(answer, volumes[0])

@@ -13,7 +13,6 @@ import numpy as np
 from ..arrays import Kind, is_tensor, like, on_gpu, take
 from ..errors import InputError
 from ..geometry import Geometry
-from ..resampling import coarser
 from .kernels import tap_weights, warp
 
 _TOLERANCE_PIXELS = 0.01
@@ -120,8 +119,3 @@ def _warped_on_gpu(views: Any, homographies: np.ndarray, shape: tuple[int, int],
 def binning_for(voxel: float, geometry: Geometry) -> int:
     """How many pixels a side to join for voxels of so many mm, leaving at least eight on each side."""
     return int(np.clip(voxel / geometry.pixel_at_axis + 0.25, 1, max(min(geometry.shape) // 8, 1)))
-
-
-def bin_views(views: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    """The float32 means over blocks of the last two axes, matching `Geometry.binned`."""
-    return coarser(views, (rows, columns))

@@ -30,12 +30,15 @@ VOTING_VIEWS = 120
 CELLS_ACROSS = 96
 MAJORITY = 0.45
 """Metal is marked in at least this share of the views that see it."""
+ALMOST_ALL = 0.9
 DENSE_SHARE = 0.25
 """A plate looks dense only edge on, so this share of the views will do."""
 DENSE = 4.2
 """Times water's attenuation. In a coarse volume, what the network marks is metal above this."""
 SOLID = 3.0
 """Times water's attenuation. Anatomy explains no shadow whose rays meet this much."""
+SHEET_VOXELS, SHEET_CONTRAST = 4, 0.3
+"""A sheet is thinner than this, and stands so many times water's attenuation above its surroundings."""
 STRIKING = 1.5
 """A sure shadow this many times denser than anatomy may be metal even with no place in the volume."""
 LASTING_DEG = 10.0
@@ -110,9 +113,12 @@ class _Check:
         self.cells = Cells(geometry, cell)
         self.voters = evenly(len(geometry), VOTING_VIEWS)
         self.relative, self.paths = self._reconstruct()
+        self.solid = project_mask(self.relative > SOLID, self.grid, self.cells.geometry, self.projector)
         self.marked, self.explained, self.dense, self.striking = np.zeros(
             (4, len(geometry), *self.cells.geometry.shape), bool
         )
+        self._sheets = np.zeros(self.grid.shape, bool)
+        """Anatomy or plastic that most views see edge on."""
         self._strong = [np.zeros_like(sure[0])] * len(geometry)
         """As packed bits, each view's sure shadows that are denser than anatomy of their width."""
 
@@ -124,9 +130,8 @@ class _Check:
 
     def weigh(self, trace: np.ndarray, progress: Progress) -> None:
         """Judge each view's shadows, and take those of the scanner itself from `trace`."""
-        cells = self.cells
+        cells, solid = self.cells, self.solid
         fixtures = Fixtures(self.scan.projections, self.geometry, cells, self.coverage.radius)
-        solid = project_mask(self.relative > SOLID, self.grid, cells.geometry, self.projector)
 
         def weigh_view(view: int) -> None:
             image, mask = self.scan.projections[view], trace[view]
@@ -168,9 +173,24 @@ class _Check:
                 ballot.shares(with_margin(masks[views], 1))
                 for masks in (self.marked, self.dense, self.explained)
             )
+            self._sheets = self._sheets_among(
+                explained >= MAJORITY, (marked >= ALMOST_ALL) & (dense >= MAJORITY)
+            )
             suspect = metal | (marked >= MAJORITY)
             metal = metal | suspect & ((dense >= np.maximum(DENSE_SHARE, explained)) | (relative > DENSE))
         return metal, suspect
+
+    def _sheets_among(self, explained: np.ndarray, agreed: np.ndarray) -> np.ndarray:
+        """The wide parts that stand above the slices beside them.
+
+        Level with metal that the views agree is outside the field, they may be its streaks, so none count.
+        """
+        relative = self.relative
+        around = np.maximum(np.roll(relative, SHEET_VOXELS, axis=0), np.roll(relative, -SHEET_VOXELS, axis=0))
+        sheets = explained & (relative > around + SHEET_CONTRAST) & (relative < SOLID)
+        outside = (agreed & ~trusted(self.geometry, self.grid)).any(axis=(1, 2))
+        sheets[ndimage.binary_dilation(outside, iterations=SHEET_VOXELS)] = False
+        return ndimage.grey_opening(sheets, (1, SHEET_VOXELS + 2, SHEET_VOXELS + 2))
 
     def prune(self, trace: np.ndarray, metal: np.ndarray, progress: Progress) -> None:
         """Take from `trace` what does not fall on `metal`, unless the network is sure of it.
@@ -179,6 +199,10 @@ class _Check:
         for anatomy.
         """
         expected = project_mask(metal, self.grid, self.cells.geometry, self.projector)
+        # Votes alone also place metal where a sheet's shadows cross. The reconstruction has the last word.
+        if self._sheets.any():
+            sheets = project_mask(self._sheets, self.grid, self.cells.geometry, self.projector)
+            expected &= ~(sheets & with_margin(self.explained, 1)) | self.solid
         homeless, crossing = self._homeless(expected), 2 * int(self.cells.block.max())
 
         def prune_view(view: int) -> None:

@@ -30,9 +30,9 @@ _SLICES_ON_GPU = 64
 def metal_box(trace: Array, geometry: Geometry, grid: Grid, projector: Projector) -> tuple[slice, ...] | None:
     """The part of a grid that can hold the metal of a trace."""
     step = max(round(max(grid.size[:2]) / 128), 1)
-    size, voxel = -(-np.array(grid.size) // step), np.multiply(grid.spacing, step)
-    coarse = Grid.of(size=size, voxel=voxel, center=grid.bounds[0] + size * voxel / 2)
-    box = bounding_box(shadow(trace, geometry, coarse, projector) > 0.3, round(_CONTEXT_MM / voxel[0]) + 1)
+    coarse = grid.coarser(step)
+    context = round(_CONTEXT_MM / coarse.spacing[0]) + 1
+    box = bounding_box(shadow(trace, geometry, coarse, projector) > 0.3, context)
     return box and tuple(
         slice(s.start * step, min(s.stop * step, n)) for s, n in zip(box, grid.shape, strict=True)
     )

@@ -21,12 +21,10 @@ USUAL_SIDE = 1200
 COARSEST_BINNED_MM = 0.4
 MOST_PICTURES = 4
 """More views than this are a scan, whatever their values, and get one look each."""
-COARSE_MM = 0.5
-"""From this pixel size on, a wire is mostly edge, and averaging over flips places it better."""
 SMALL_VIEW_PIXELS = 200_000
-"""Four looks at such a view cost about as much as one at a usual view."""
+"""Averaging over flips places edges better. Four looks at such a view cost one at a usual view."""
 FLIPS = ((2,), (3,), (2, 3))
-"""The axes that are flipped for each further look at a picture or a small, coarse view."""
+"""The axes that are flipped for each further look at a picture or a small view."""
 
 
 class Unet:
@@ -50,8 +48,9 @@ class Unet:
         step = max(BATCH_PIXELS[device_of(self.network).type] // (rows * columns), 1)
         binned_mm = pixel_mm and pixel_mm * binning
         pictures = _are_pictures(scan)
-        coarse = (pixel_mm or 0) >= COARSE_MM and rows * columns <= SMALL_VIEW_PIXELS
-        flips = FLIPS if (pictures or coarse) and getattr(self.network, "averaged", False) else ()
+        cheap = pictures or rows * columns <= SMALL_VIEW_PIXELS
+        flips = FLIPS if cheap and getattr(self.network, "averaged", False) else ()
+        leaning = 0.0 if pictures else getattr(self.network, "leaning", 0.0)
         for first in tracked(range(0, count, step), "Finding metal", progress):
             views = slice(first, first + step)
             with inference(self.network) as device:
@@ -66,6 +65,7 @@ class Unet:
                     logits += self._look(batch.flip(axes), binned_mm).flip(axes)
                 if flips:
                     logits /= 1 + len(flips)
+                logits += leaning
                 if binning > 1:
                     logits = F.interpolate(logits, scale_factor=binning, mode="bilinear")
             yield views, like(logits[:, 0, :rows, :columns], scan.views)

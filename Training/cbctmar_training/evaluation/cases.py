@@ -17,7 +17,7 @@ from cbctmar.io.atomic import atomic_path
 from cbctmar.methods import make_projector
 from cbctmar.reconstruction.fdk import fdk
 from cbctmar.reconstruction.hounsfield import to_hu
-from cbctmar.reconstruction.upright import bin_views
+from cbctmar.resampling import coarser
 
 from ..simulation.phantom import MetalPart
 from ..simulation.sample import Sample
@@ -110,7 +110,7 @@ class Case:
     def _miniature(self) -> Case:
         step, sample, grid = _PROBE_STEP, self.sample, self.grid
         stacks: dict[str, Any] = {
-            name: bin_views(getattr(sample, name)[::step], step, step)
+            name: coarser(getattr(sample, name)[::step], (step, step))
             for name in ("corrupted", "twin", "truth", "path_mm")
         }
         small = replace(sample, geometry=sample.geometry[::step].binned(step, step), **stacks)

@@ -10,6 +10,7 @@ from cbctmar.errors import InputError
 from cbctmar.geometry import Geometry
 from cbctmar.limits import check_memory, check_scan_size
 
+from .anatomy.lesions import add_lesions
 from .implants import DENTAL_KINDS, Implant
 from .phantom import Phantom
 from .scanner import CLEAN_PHOTONS, NOISY_PHOTONS, Scanner, preset, random_scanner
@@ -41,6 +42,8 @@ class Recipe:
     material: str | None = None
     metal_free: float = 0.1
     """The share of the scans that have no metal."""
+    lesions: float | None = None
+    """The share of the scans with fractures, hollows and fragments beside the metal."""
 
     scanner: str | None = None
     """The word "random", or a preset. By default scans keep their own scanners; the rest are random."""
@@ -66,13 +69,15 @@ class Recipe:
             raise InputError(
                 "The scans, the views and the binning must be 1 or more, and the seed 0 or more."
             )
-        for name in ("metal_free", "motion", "validation"):
-            if not 0 <= getattr(self, name) <= 1:
+        for name in ("metal_free", "lesions", "motion", "validation"):
+            if not 0 <= (getattr(self, name) or 0) <= 1:
                 raise InputError(f"The share '{name}' must be from 0 to 1, not {getattr(self, name):g}.")
         if sum(map(bool, (self.ct, self.from_scan, self.radiographs))) > 1:
             raise InputError("A data set is made from CT, from scans or from radiographs; give only one.")
         if self.from_scan and (self.implants or self.anatomy):
             raise InputError("Scans bring their own anatomy and implants, so those cannot be chosen.")
+        if self.lesions and (self.from_scan or self.radiographs):
+            raise InputError("Lesions can be added only to CT and to procedural anatomy.")
         if self.reading and not self.from_scan:
             raise InputError(
                 f"The setting '{next(iter(self.reading))}' describes a scan to read, but none is given."
@@ -145,6 +150,8 @@ class Recipe:
             implants=0 if rng.random() < self.metal_free else self.draw_implants(rng, dental=not ct) or None,
             anatomy="ct" if ct else None if self.anatomy == "ct" else self.anatomy,
         )
+        if self.lesions and rng.random() < self.lesions:
+            add_lesions(rng, phantom)
         if self.material:
             phantom = replace(
                 phantom, metal=tuple(replace(part, material=self.material) for part in phantom.metal)

@@ -19,7 +19,7 @@ from .implants import BONE_KINDS, DENTAL_KINDS, Implant, fit_implants, random_ki
 from .implants.sites import BoneSite, Skeleton
 from .phantom import Phantom
 
-ANATOMIES = {"ct": 0.68, "limb": 0.08, "extremity": 0.1, "jaws": 0.14}
+ANATOMIES = {"ct": 0.68, "limb": 0.08, "extremity": 0.1, "jaws": 0.14, "dummy": 0.0}
 """The sources of anatomy, and how often each is drawn."""
 
 
@@ -60,7 +60,9 @@ def random_phantom(
     elif anatomy == "jaws":
         hu, teeth = procedural.jaws(rng, grid, margin_mm=margin_mm, cortex_hu=cortex_hu)
     else:
-        draw = procedural.limb if anatomy == "limb" else procedural.extremity
+        draw = {"limb": procedural.limb, "extremity": procedural.extremity, "dummy": procedural.dummy}[
+            anatomy
+        ]
         hu = draw(rng, grid, margin_mm=margin_mm, cortex_hu=cortex_hu)
 
     if implants is None:
@@ -68,7 +70,8 @@ def random_phantom(
     if isinstance(implants, int | np.integer):
         wanted = [Implant(random_kind(rng, DENTAL_KINDS if teeth else BONE_KINDS)) for _ in range(implants)]
     placed = _choose_sites(rng, wanted, hu, grid, teeth)
-    add_trabeculae(rng, hu, grid)
+    if anatomy != "dummy":
+        add_trabeculae(rng, hu, grid)
     if cast:
         add_cast(rng, hu, grid)
     if table:

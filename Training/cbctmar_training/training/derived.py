@@ -9,13 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
 
 from cbctmar.errors import InputError
 from cbctmar.io.atomic import atomic_path
 from cbctmar.limits import available_memory
 from cbctmar.progress import thread_count
-from cbctmar.segmentation.margin import with_margin
 
 from ..simulation.dataset import Entry
 from ..simulation.sample import Sample
@@ -83,14 +81,3 @@ def _mapped(entries: list[Entry], folder: Path) -> list[np.ndarray]:
             f"This preset needs training and validation scans with metal and at least {_FEWEST_VIEWS} views."
         )
     return [array for array in arrays if array.ndim > 1]
-
-
-def varied_trace(sample: Sample, rng: np.random.Generator) -> np.ndarray:
-    """The true trace with one of the margins that users give it."""
-    return with_margin(sample.trace, int(rng.choice([0, 1, 1, 1, 2])))
-
-
-def fingerprint(network: nn.Module) -> str:
-    """A short name for a network's weights."""
-    first = next(network.parameters())
-    return hashlib.sha256(first.detach().cpu().numpy().tobytes()).hexdigest()[:8]

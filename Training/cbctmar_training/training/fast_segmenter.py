@@ -52,6 +52,7 @@ def recipe(name: str) -> Recipe:
             "head_block": 4,
             "replicate_from": 3,
             "averaged": True,
+            "leaning": 0.7,
         },
     )
     return Recipe(blueprint=blueprint, settings=settings, task=FastSegmenterTask)
@@ -132,18 +133,17 @@ def _with_mistakes(radiograph: Backdrop, network: nn.Module) -> Backdrop:
 
 
 def _views(entries: Sequence[Entry]) -> list[SimulatedView]:
-    collimated = []
-
     def stacks(sample: Sample) -> np.ndarray:
-        collimated.append(any(sample.notes.get("scanner", {}).get("collimator", ())))
         return np.stack([sample.corrupted, sample.path_mm, sample.truth], axis=1)
 
-    scans = read_stacks(entries, stacks) if entries else []
-    return [
-        SimulatedView(view, Backdrop(path, scan.pixel_at_axis), Backdrop(truth, scan.pixel_at_axis), blades)
-        for scan, blades in zip(scans, collimated, strict=True)
-        for view, path, truth in scan.views
-    ]
+    views = []
+    for scan in read_stacks(entries, stacks) if entries else []:
+        pixel, blades = scan.pixel_at_axis, any(scan.notes.get("scanner", {}).get("collimator", ()))
+        views += [
+            SimulatedView(view, Backdrop(path, pixel), Backdrop(truth, pixel), blades)
+            for view, path, truth in scan.views
+        ]
+    return views
 
 
 def _tensors(crop: Crop) -> list[Tensor]:

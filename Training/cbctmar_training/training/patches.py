@@ -1,5 +1,7 @@
 """Random blocks of a stack of volumes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -27,5 +29,17 @@ class Patches:
         missing = (shape - block.shape[1:])[::-1].tolist()
         block = functional.pad(block, [amount for side in missing for amount in (0, side)], mode="replicate")
         block = block.unflatten(1, (-1, thickness)).mean(2) if thickness > 1 else block
-        block = block.flip([axis for axis in (1, 2, 3) if rng.random() < 0.5])
+        block = flipped(block, (1, 2, 3), rng)
         return block.transpose(2, 3) if rng.random() < 0.5 else block
+
+
+def shifted(batch: Tensor, shape: Sequence[int], rng: np.random.Generator) -> Tensor:
+    """A random part of this shape from the last axes."""
+    starts = rng.integers(np.subtract(batch.shape[-len(shape) :], shape) + 1).tolist()
+    for axis, (start, side) in enumerate(zip(starts, shape, strict=True), -len(shape)):
+        batch = batch.narrow(axis, start, side)
+    return batch
+
+
+def flipped(batch: Tensor, axes: Sequence[int], rng: np.random.Generator) -> Tensor:
+    return batch.flip([axis for axis in axes if rng.random() < 0.5])

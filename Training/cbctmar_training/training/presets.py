@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from cbctmar.errors import InputError
@@ -29,7 +29,8 @@ PRESETS: dict[str, Method] = {
     "fast-unet": Method(
         "fast_segmenter:recipe", "The shipped segmenter, on views and radiographs with metal added"
     ),
-    "prior": Method("volume_cleaning:prior", "The volume network of the default inpainter, on whole scans"),
+    "prior": Method("volume_cleaning:prior", "The default inpainter's first volume network, on whole scans"),
+    "prior-revision": Method("prior_revising:recipe", "Its second, which also sees under the metal"),
     "prior-views": Method("view_refining:recipe", "The view network of the default inpainter"),
     "metal-shape": Method("metal_shaping:recipe", "The network that outlines metal in a volume"),
     "volume-only": Method("volume_cleaning:volume_only", "The network of correct-volume, on whole scans"),
@@ -50,5 +51,4 @@ PRESETS: dict[str, Method] = {
 def recipe_of(name: str) -> Recipe:
     if name not in PRESETS:
         raise InputError(f"There is no preset named {name!r}; choose from {', '.join(PRESETS)}.")
-    module, attribute = PRESETS[name].home.split(":")
-    return getattr(import_module(f".{module}", __package__), attribute)(name)
+    return resolve_name(f"{__package__}.{PRESETS[name].home}")(name)

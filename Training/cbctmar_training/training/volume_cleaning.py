@@ -8,11 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cbctmar.arrays import as_numpy
 from cbctmar.boxes import bounding_box
-from cbctmar.inpainting.prior_search import PriorSearch
-from cbctmar.inpainting.view_filler import ViewFiller, shipped_first_guess
 from cbctmar.inpainting.virtual_scan import repaired
-from cbctmar.methods import WINDOWS, Inpainter, MethodOptions, make_projector
+from cbctmar.methods import WINDOWS, MethodOptions, make_projector
 from cbctmar.networks.metal_shape import CLIPPED
 from cbctmar.networks.runtime import device_of
 from cbctmar.networks.weights import Blueprint
@@ -22,8 +21,9 @@ from cbctmar.resampling import coarser
 from cbctmar.volume_pipeline import REACH_MM
 
 from ..simulation.sample import Sample
-from .derived import Derivation, derived, varied_trace
+from .derived import Derivation, derived
 from .patches import STRIDE, Patches
+from .searches import searched
 from .settings import Settings
 from .task import Recipe, Sources
 
@@ -35,23 +35,20 @@ SETTINGS = Settings(
 
 
 def prior(name: str) -> Recipe:
-    def task(sources: Sources) -> VolumeCleaning:
-        derive = partial(_prior_volumes, ViewFiller(shipped_first_guess(), None))
-        return VolumeCleaning(sources, derive, "prior", _error_along_rays)
-
+    task = partial(VolumeCleaning, derive=_prior_volumes, name="first-volumes", measure=error_along_rays)
     return Recipe(blueprint=Blueprint("volume-cleaner"), settings=SETTINGS, task=task)
 
 
-def _prior_volumes(guesser: Inpainter, sample: Sample, rng: np.random.Generator) -> np.ndarray:
-    search = PriorSearch(sample.scan(), varied_trace(sample, rng), make_projector(), guesser)
-    return np.stack([search.reconstructed(sample.truth), *search.volumes()[::-1]])
+def _prior_volumes(sample: Sample, rng: np.random.Generator) -> np.ndarray:
+    search, truth = searched(sample, rng)
+    return as_numpy(torch.stack([search.reconstructed(truth), *search.first_volumes()[::-1]]))
 
 
-def _error_along_rays(error: Tensor, hidden: Tensor) -> Tensor:
-    """Errors count where rays through metal pass, and as far as they add up along them. Noise does not."""
+def error_along_rays(error: Tensor, hidden: Tensor) -> Tensor:
+    """For each patch. Errors count where rays through metal pass, and as far as they add up along them."""
 
     def size(values: Tensor, noise: float) -> Tensor:
-        return (values.square() + noise**2).sqrt().mean() - noise
+        return (values.square() + noise**2).sqrt().flatten(1).mean(1) - noise
 
     error = error * (0.12 + hidden) * 2
     lines = [error.unflatten(axis, (-1, 32)).mean(axis + 1) for axis in (2, 3)]
@@ -96,10 +93,11 @@ class VolumeCleaning:
     ) -> None:
         self._measure = measure
         training, validation = derived(sources, derive, name)
-        self._scans = [Patches(stack, _chances(stack), _PATCH) for stack in training]
+        self._scans = [Patches(stack, patch_chances(*stack[:2]), _PATCH) for stack in training]
         rng = np.random.default_rng(0)
         self._held_out = [
-            _inputs_and_target(Patches(stack, _chances(stack), _PATCH), rng) for stack in validation * 4
+            _inputs_and_target(Patches(stack, patch_chances(*stack[:2]), _PATCH), rng)
+            for stack in validation * 4
         ]
 
     def example(self, rng: np.random.Generator) -> Sequence[Tensor]:
@@ -111,7 +109,7 @@ class VolumeCleaning:
 
     def loss(self, network: nn.Module, batch: Sequence[Tensor]) -> Tensor:
         (patches,) = batch
-        return self._measure(network(patches[:, :4]) - patches[:, 4], patches[:, 3].clamp(0, 1))
+        return self._measure(network(patches[:, :4]) - patches[:, 4], patches[:, 3].clamp(0, 1)).mean()
 
     def validate(self, network: nn.Module) -> float:
         device = device_of(network)
@@ -120,9 +118,9 @@ class VolumeCleaning:
         )
 
 
-def _chances(stack: np.ndarray) -> np.ndarray:
+def patch_chances(target: np.ndarray, hidden: np.ndarray) -> np.ndarray:
     """Patches lie in the body, and most often near the metal."""
-    target, hidden = stack[:2, ::STRIDE, ::STRIDE, ::STRIDE].astype(np.float64)
+    target, hidden = (volume[::STRIDE, ::STRIDE, ::STRIDE].astype(np.float64) for volume in (target, hidden))
     return (np.clip(hidden, 0, 1) ** 1.5 + 0.003) * np.where(target > 0.4, 1, 0.1)
 
 

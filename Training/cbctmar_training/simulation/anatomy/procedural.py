@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 from cbctmar.grid import Grid
 
 from ..solids import Solid, box, ellipsoid, frame_along, rod, tube, union
-from .canvas import smooth_noise, stencil
+from .canvas import Stencil, smooth_noise, stencil
 from .teeth import TOOTH_SIZES_MM, Tooth
 
 
@@ -38,6 +38,24 @@ def limb(rng: Generator, grid: Grid, *, margin_mm: float = 2.0, cortex_hu: float
                 2 * length,
                 cortex_hu,
             )
+    return hu
+
+
+def dummy(
+    rng: Generator, grid: Grid, *, margin_mm: float = 2.0, cortex_hu: float | None = None
+) -> np.ndarray:
+    """A test object: a rod of even bone, with a cortex or without, in a cylinder of water."""
+    hu, room, length = _air(grid, margin_mm)
+    radius, turn = min(rng.uniform(24, 38), room), _turn(rng, tilt=3)
+
+    def column(center: np.ndarray, girth: float) -> Stencil:
+        return stencil(hu, grid, rod((*center, -length), (*center, length), girth).placed(grid.center, turn))
+
+    column(np.zeros(2), radius).fill(rng.uniform(-60, 60))
+    bone = column(rng.normal(0, 0.08 * radius, 2), radius * rng.uniform(0.4, 0.65))
+    bone.fill(cortex_hu or rng.uniform(900, 1900))
+    blotches = smooth_noise(rng, bone.grid, rng.uniform(3, 10)) * rng.choice([0, 0, 20, 50])
+    bone.fill(rng.uniform(230, 900) + blotches, below=rng.choice([-1, rng.uniform(0.8, 3)]))
     return hu
 
 
