@@ -1,12 +1,16 @@
 """The default segmenter on a measured scan that no training saw."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from analytic import line_integrals
 from cbctmar.io.scans import read_scan
 from cbctmar.methods import MethodOptions, make_projector, make_segmenter
 from cbctmar.reconstruction.fdk import fdk
 from cbctmar.reconstruction.field_of_view import default_grid
+from cbctmar.segmentation.margin import with_margin
 
 MOUNT_COLUMNS = 20
 """Opaque parts of the mount, which look like screw heads, reach this far into the views."""
@@ -25,9 +29,13 @@ def bead_positions(scan):
 
 
 @pytest.fixture(scope="module")
-def found(shared_data):
+def scan(shared_data):
+    return read_scan(shared_data / "cylinder-scan", sod=308.7, sdd=457.7, pixel=0.3703, axis="horizontal")
+
+
+@pytest.fixture(scope="module")
+def found(scan):
     """The trace, whether each view has both beads in it, and the view of each pixel marked on plastic."""
-    scan = read_scan(shared_data / "cylinder-scan", sod=308.7, sdd=457.7, pixel=0.3703, axis="horizontal")
     beads = np.array(list(bead_positions(scan)))
     assert abs(np.linalg.norm(beads[0] - beads[1]) - 20.2) < 1
     trace = make_segmenter("auto", MethodOptions()).segment(scan)
@@ -55,3 +63,15 @@ def test_both_beads_are_found_and_little_plastic_is_marked(found):
 def test_the_plastic_is_left_alone(found):
     trace, _, astray = found
     assert len(set(astray)) <= 0.02 * len(trace)
+
+
+def test_the_plastic_disc_is_dropped_where_metal_crosses_it(scan):
+    geometry, steps = scan.geometry[::3], np.linspace(-1, 1, 11)
+    balls = [((14 * t, 4 * t - 2, 2.5 * t - 1), 1.6, 0.3) for t in steps]
+    balls += [((2 - 4 * t, 13 * t, 3 - 2.5 * t), 1.6, 0.2) for t in steps]
+    metal = line_integrals(geometry, balls)
+    scan = replace(scan, projections=scan.projections[::3] + np.minimum(metal, 3), geometry=geometry)
+    trace = make_segmenter("auto", MethodOptions()).segment(scan)
+    assert trace[metal > 0.2].mean() > 0.95
+    on_disc = (trace & ~with_margin(metal > 0, 6))[..., 160:190]
+    assert on_disc.sum() < 100 * len(trace)
