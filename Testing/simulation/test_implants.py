@@ -63,7 +63,7 @@ def test_a_long_oblique_rod_is_cheap_and_its_pieces_project_without_seams():
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_is_whole_and_repeatable(kind):
     first, again = (random_implant(np.random.default_rng(4), kind, voxel=0.4) for _ in range(2))
-    assert 1 < parts_volume(first) < 100_000
+    assert 1 < parts_volume(first) < 100_000 * (2 if kind == "two-hips" else 1)
     for part, twin in zip(first, again, strict=True):
         assert (part.kind, part.fraction.dtype, part.fraction.shape) == (kind, np.float32, part.grid.shape)
         assert 0 <= part.fraction.min() < part.fraction.max() <= 1

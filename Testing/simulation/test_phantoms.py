@@ -62,7 +62,9 @@ def test_resampling_agrees_with_scipy():
 @pytest.mark.parametrize("anatomy", ANATOMIES)
 def test_each_anatomy_is_repeatable_and_ends_inside_the_grid(anatomy, ct_files):
     first, again, other = (
-        random_phantom(np.random.default_rng(seed), ct_files, anatomy=anatomy, table=False, **SMALL)
+        random_phantom(
+            np.random.default_rng(seed), ct_files, anatomy=anatomy, table=False, details=False, **SMALL
+        )
         for seed in (1, 1, 2)
     )
     np.testing.assert_array_equal(first.hu, again.hu)
@@ -79,7 +81,7 @@ def test_cortex_comes_out_sharper_than_in_the_ct(ct_files):
         return ((hu > 200) & (hu < 0.7 * hu.max())).sum() / (hu > 200).sum()
 
     keywords = {"voxel": 0.5, "extent_mm": (90, 90, 8), "implants": 0, "cast": False, "table": False}
-    phantom = random_phantom(np.random.default_rng(0), ct_files, anatomy="ct", **keywords)
+    phantom = random_phantom(np.random.default_rng(0), ct_files, anatomy="ct", details=False, **keywords)
     assert edge_share(phantom.hu) < 0.7 * edge_share(ndimage.zoom(read_ct(ct_files[0]).hu[0], 2, order=1))
 
 

@@ -113,6 +113,7 @@ class Recipe:
             anatomy="ct" if file else self.body,
             cast=self.cast,
             table=self.table,
+            details=False,
             cortex_hu=self.cortex_hu,
             level=level,
         )

@@ -93,7 +93,7 @@ class RayTracer:
         bone = forward(*self._bone, geometry) if self._bone else np.zeros_like(water)
         shadows = []
         for part, coarse, displaced in zip(self._parts, self.coarse_parts, self._displaced, strict=True):
-            corners, window = _window(part.grid, geometry)
+            corners, window = window_of(part.grid, geometry)
             if 0 in window.shape:
                 continue
             rays = self._rays
@@ -123,7 +123,7 @@ def _displaced_tissue(part: MetalPart, phantom: Phantom) -> list[np.ndarray]:
     return list(volumes)
 
 
-def _window(grid: Grid, geometry: Geometry) -> tuple[np.ndarray, Geometry]:
+def window_of(grid: Grid, geometry: Geometry) -> tuple[np.ndarray, Geometry]:
     """The first (row, column) in each view, and the geometry, of a window that holds the grid's shadow."""
     shadow = geometry.project(list(product(*np.transpose(grid.bounds))))
     low = np.clip(np.floor(shadow.min(axis=1)) - 1, 0, geometry.shape).astype(int)

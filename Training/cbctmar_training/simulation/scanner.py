@@ -98,7 +98,7 @@ def random_scanner(
     Collimator edges suit single views; they spoil a reconstruction, so by default there are none.
     """
     if pixel_at_axis is None:
-        pixel_at_axis = _log_uniform(rng, 0.15, 0.6) if shape is None else rng.uniform(80, 250) / shape[1]
+        pixel_at_axis = log_uniform(rng, 0.15, 0.6) if shape is None else rng.uniform(80, 250) / shape[1]
     if shape is None:
         columns = rng.uniform(80, 250) / pixel_at_axis
         shape = round(columns * rng.uniform(0.6, 1.0)), round(columns)
@@ -111,10 +111,10 @@ def random_scanner(
         aluminium_mm=rng.uniform(2.5, 8),
         copper_mm=float(rng.choice([0.0, 0.1, 0.2, 0.3, 0.5])),
         # The fluence is drawn, so that a larger pixel collects more photons.
-        photons=_log_uniform(rng, 300, 12000) * max(pixel_at_axis / 0.17, 1) ** 2,
+        photons=log_uniform(rng, 300, 12000) * max(pixel_at_axis / 0.17, 1) ** 2,
         scatter=rng.uniform(0.1, 1.1) * wider_beam,
         blur=rng.uniform(0.2, np.clip(0.2 / pixel_at_axis, 0.5, 1.0)),
-        gain=_log_uniform(rng, 5e-4, 1e-2) * min(0.17 / pixel_at_axis, 1),
+        gain=log_uniform(rng, 5e-4, 1e-2) * min(0.17 / pixel_at_axis, 1),
         readout_noise=rng.uniform(0, 3),
     )
     if rng.random() < motion_chance:
@@ -131,7 +131,7 @@ def _random_geometry(
     if orbit not in ORBITS:
         raise InputError(f"There is no orbit named {orbit!r}; choose from {', '.join(ORBITS)}.")
     width = shape[1] * pixel_at_axis
-    sod = max(_log_uniform(rng, 350, 1000), 1.5 * width)
+    sod = max(log_uniform(rng, 350, 1000), 1.5 * width)
     sdd = max(sod * rng.uniform(1.3, 1.9), sod + 160)
     fan = 2 * np.degrees(np.arctan(width / 2 / sod))
     arc = 180 + fan + rng.uniform(2, 25) if orbit == "short" else 360
@@ -143,5 +143,5 @@ def _random_geometry(
     return geometry.shifted(columns=rng.choice([-1, 1]) * offset * shape[1])
 
 
-def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))

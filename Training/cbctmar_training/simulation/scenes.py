@@ -12,6 +12,7 @@ from cbctmar.grid import Grid
 
 from .anatomy import procedural
 from .anatomy.ct import ct_anatomy, read_ct
+from .anatomy.details import add_details
 from .anatomy.surroundings import CAST_MM, add_cast, add_table
 from .anatomy.teeth import Tooth
 from .anatomy.texture import add_trabeculae
@@ -33,6 +34,7 @@ def random_phantom(
     anatomy: str | None = None,
     cast: bool | None = None,
     table: bool | None = None,
+    details: bool = True,
     cortex_hu: float | None = None,
     level: float | None = None,
     metal_voxel: float = 0.2,
@@ -41,6 +43,7 @@ def random_phantom(
 
     `implants` is a number of them (0 for none), or a list of `Implant`s, kinds or STL paths. `anatomy` is
     a name in `ANATOMIES`; dental work always gets jaws. `level` is the height in the CT, from 0 to 1.
+    `details` allows natural teeth, air cells, lung, iodine and cement.
     """
     if not voxel > 0 or np.min(extent_mm) < 4 * voxel:
         raise InputError("A phantom needs a positive voxel size and an extent of at least four voxels.")
@@ -72,6 +75,8 @@ def random_phantom(
     placed = _choose_sites(rng, wanted, hu, grid, teeth)
     if anatomy != "dummy":
         add_trabeculae(rng, hu, grid)
+        if details:
+            add_details(rng.spawn(1)[0], hu, grid, teeth)
     if cast:
         add_cast(rng, hu, grid)
     if table:

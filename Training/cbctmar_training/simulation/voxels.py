@@ -1,5 +1,6 @@
 """Coarser copies of a phantom's grids."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -31,6 +32,16 @@ def thinned(volume: np.ndarray, grid: Grid, voxel: float) -> tuple[np.ndarray, G
     size = np.array(kept.shape[::-1])
     center = grid.origin + (first + (size - 1) / 2 * factors) * grid.spacing
     return kept, Grid.of(size=size, voxel=factors * grid.spacing, center=center)
+
+
+def occupied(metal: Iterable[MetalPart], grid: Grid) -> np.ndarray:
+    """The voxels of a grid that hold any metal."""
+    holds = np.zeros(grid.shape, bool)
+    for part in metal:
+        points = np.argwhere(part.fraction > 0.3)[:, ::-1] * part.grid.spacing + part.grid.origin
+        index = np.rint((points - grid.origin) / grid.spacing).astype(int)
+        holds[tuple(index[((index >= 0) & (index < grid.size)).all(axis=1)].T[::-1])] = True
+    return holds
 
 
 def _factors(grid: Grid, voxel: float) -> np.ndarray:

@@ -57,7 +57,11 @@ def read_ct(path: Path | str) -> Ct:
 @lru_cache(maxsize=20)
 def _read_ct(path: Path, modified: int) -> Ct:
     image = sitk.DICOMOrient(read_volume(path), "LPS")
-    values, spacing = sitk.GetArrayViewFromImage(image), np.array(image.GetSpacing())
+    return as_ct(sitk.GetArrayViewFromImage(image), np.array(image.GetSpacing()), path)
+
+
+def as_ct(values: np.ndarray, spacing: np.ndarray, path: Path) -> Ct:
+    """An array [z, y, x] that came from `path`, checked to be in HU."""
     if min(values.shape) < 4:
         raise InputError(
             f"{path.name} is too thin to be a CT volume: it is {min(values.shape)} voxels across."

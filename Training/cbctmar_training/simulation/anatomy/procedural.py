@@ -102,14 +102,22 @@ def extremity(
 
 
 def jaws(
-    rng: Generator, grid: Grid, *, margin_mm: float = 2.0, cortex_hu: float | None = None
+    rng: Generator,
+    grid: Grid,
+    *,
+    margin_mm: float = 2.0,
+    cortex_hu: float | None = None,
+    head: Grid | None = None,
 ) -> tuple[np.ndarray, list[Tooth]]:
-    """The lower face, with both arches, the rami, the sinuses, the airway and the spine; and its teeth."""
-    hu, room, length = _air(grid, margin_mm)
+    """The lower face, with both arches, the rami, the sinuses, the airway and the spine; and its teeth.
+
+    It is made to fit the box of `head`, by default the grid itself.
+    """
+    hu, (_, room, length) = _air(grid, margin_mm)[0], _air(head or grid, margin_mm)
     cortex_hu = cortex_hu or rng.uniform(1300, 1900)
     scale = min(rng.uniform(0.9, 1.08), room / 68)
     turn = Rotation.from_euler("xyz", rng.normal(0, (4, 2, 8)), degrees=True).as_matrix()
-    origin = np.add(grid.center, (0, -8 * scale, rng.uniform(-6, 6)))
+    origin = np.add((head or grid).center, (0, -8 * scale, rng.uniform(-6, 6)))
 
     def at(*point: float) -> np.ndarray:
         return origin + turn @ point * scale

@@ -11,11 +11,12 @@ import numpy as np
 from numpy.random import Generator
 
 from cbctmar.errors import InputError
+from cbctmar.grid import Grid
 
 from ..anatomy.teeth import Tooth
 from ..phantom import METALS, MetalPart
-from ..solids import Solid, frame_along, union
-from . import dental, orthopaedic
+from ..solids import Solid, box, frame_along, union
+from . import dental, large, orthopaedic, soft_tissue
 from .sites import BoneSite
 from .stl import read_stl
 from .voxels import voxelise
@@ -42,12 +43,23 @@ BONE_KINDS = {
     "fixator": Kind(orthopaedic.fixator, _TRAUMA, 1.0, 1.5),
     "prosthesis": Kind(orthopaedic.prosthesis, ("cobalt-chrome", "cobalt-chrome", *_TRAUMA), 1.0, 1.75),
     "beads": Kind(orthopaedic.beads, ("steel", "steel", "gold", "titanium"), 0.8),
+    "pedicle-screws": Kind(large.pedicle_screws, ("titanium", "titanium", "steel", "cobalt-chrome"), 2, 1.5),
+    "hip": Kind(large.hip, ("cobalt-chrome", "cobalt-chrome", *_TRAUMA), 1.0, 2.0),
+    "two-hips": Kind(large.two_hips, ("cobalt-chrome", "cobalt-chrome", *_TRAUMA), 0.5, 2.0),
+    "blocks": Kind(large.blocks, ("titanium", *METALS), 0.3, 1.25),
+    "clips": Kind(soft_tissue.clips, ("titanium", "steel", "steel", "gold"), 0.6),
+    "coil": Kind(soft_tissue.coil, ("gold",), 0.3),
+    "seeds": Kind(soft_tissue.seeds, ("amalgam", "steel", "gold"), 0.4),
+    "lead": Kind(soft_tissue.lead, ("cobalt-chrome", "steel", "gold"), 0.4),
+    "port": Kind(soft_tissue.port, _TRAUMA, 0.3),
 }
 DENTAL_KINDS = {
     "filling": Kind(dental.filling, ("amalgam", "amalgam", "amalgam", "gold"), 3),
     "crown": Kind(dental.crown, ("gold", "cobalt-chrome"), 1.5),
     "post": Kind(dental.post, ("titanium", "steel", "gold")),
     "dental-implant": Kind(dental.fixture, ("titanium",)),
+    "bridge": Kind(dental.bridge, ("gold", "cobalt-chrome", "cobalt-chrome"), 0.6),
+    "braces": Kind(dental.braces, ("steel",), 0.5),
 }
 KINDS = BONE_KINDS | DENTAL_KINDS
 
@@ -81,9 +93,16 @@ def random_kind(rng: Generator, kinds: dict[str, Kind] = KINDS) -> str:
 
 
 def fit_implants(
-    rng: Generator, placed: Sequence[tuple[Implant, BoneSite | Tooth]], *, voxel: float = 0.2
+    rng: Generator,
+    placed: Sequence[tuple[Implant, BoneSite | Tooth]],
+    *,
+    voxel: float = 0.2,
+    within: Grid | None = None,
 ) -> tuple[MetalPart, ...]:
-    """The implants at their sites, in voxels of about `voxel` mm. Where two meet, the earlier one stays."""
+    """The implants at their sites, in voxels of about `voxel` mm. Where two meet, the earlier one stays.
+
+    What lies beyond the grid `within` is cut off.
+    """
     solids: list[Solid] = []
     parts: list[MetalPart] = []
     for implant, site in placed:
@@ -95,6 +114,8 @@ def fit_implants(
             kind, solid = KINDS["plate"], read_stl(implant.kind)
         material = implant.material or str(rng.choice(kind.metals))
         solid = solid.placed(site.center, site.frame)
+        if within:
+            solid &= box(within.center, np.ptp(within.bounds, axis=0) / 2)
         pieces = voxelise(solid - union(solids) if solids else solid, voxel * kind.coarseness)
         parts += [MetalPart(name, material, fraction, grid) for fraction, grid in pieces]
         solids.append(solid)

@@ -1,9 +1,12 @@
 """Dental work. Each builder draws its sizes and returns a solid in the frame of a `Tooth`."""
 
+import numpy as np
 from numpy.random import Generator
 
 from ..anatomy.teeth import Tooth
-from ..solids import Solid, cylinder, ellipsoid, rod, thread, union
+from ..solids import Solid, box, cylinder, ellipsoid, rod, thread, tube, union
+
+_ARCH_RADIUS_MM = 30.0
 
 
 def filling(rng: Generator, tooth: Tooth, size: float) -> Solid:
@@ -32,3 +35,33 @@ def fixture(rng: Generator, tooth: Tooth, size: float) -> Solid:
     crest = size * rng.uniform(1.7, 2.4)
     screw = thread(core=crest - 0.35, crest=crest, pitch=0.8, start=0, stop=rng.uniform(8, 13))
     return union([screw.aimed(0, (0, 0, -1)), rod((0, 0, 0), (0, 0, 0.55 * tooth.height), crest * 0.9, 1.3)])
+
+
+def bridge(rng: Generator, tooth: Tooth, size: float) -> Solid:
+    """Two crowns that carry a solid false tooth in this one's place."""
+    pontic = tooth.crown.grown(-rng.uniform(0.2, 1.2))
+    sides = [_along_arch(tooth, side * tooth.width) for side in (-1, 1)]
+    bar = tube(
+        [np.add(at, (0, 0, tooth.height / 2)) for at in (sides[0] / 1.6, (0, 0, 0), sides[1] / 1.6)], 1.5
+    )
+    return union([pontic, bar, *(crown(rng, tooth, size).placed(at) for at in sides)])
+
+
+def braces(rng: Generator, tooth: Tooth, size: float) -> Solid:
+    """Brackets on this tooth and its neighbours, joined by an arch wire."""
+    reach = rng.integers(2, 5)
+    front = np.array([0, -_tongue(tooth) * (tooth.depth / 2 + 0.8), tooth.height / 2])
+    places = [_along_arch(tooth, 7.5 * step) + front for step in range(-reach, reach + 1)]
+    brackets = [box(at, size * np.array([1.6, 0.8, 1.5]), rounding=0.3) for at in places]
+    return union([tube(places, 0.3), *brackets])
+
+
+def _along_arch(tooth: Tooth, mm: float) -> np.ndarray:
+    """The point so far along a dental arch that curves towards the tongue."""
+    turn = mm / _ARCH_RADIUS_MM
+    return _ARCH_RADIUS_MM * np.array([np.sin(turn), _tongue(tooth) * (1 - np.cos(turn)), 0])
+
+
+def _tongue(tooth: Tooth) -> int:
+    """The side along y on which the tongue lies: it differs between the lower and the upper jaw."""
+    return 1 if tooth.frame[2, 2] > 0 else -1

@@ -1,0 +1,1 @@
+"""Reconstructed volumes with the streaks of simulated metal, and the truth beneath them."""
