@@ -16,6 +16,9 @@ _TASKS = {
     "inpaint": "the values filled into the true trace",
     "correct": "the corrected volume",
     "volume": "correct-volume on the clipped, uncorrected volume",
+    "hybrid": "correct-volume on real volumes with simulated streaks",
+    "metal-free": "whether it leaves real metal-free volumes and their 8-bit windows alone",
+    "real-volumes": "what it does to real volumes with metal",
     "lesions": "the contrast of a fracture and a lucency beside a screw",
     "radiographs": "what unet marks on real radiographs",
 }
@@ -62,6 +65,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--margin", type=options.whole, metavar="PIXELS", help="safety margin round the trace")
     add("--frequency-split", action=argparse.BooleanOptionalAction, help="as for correct")
     add("--match-noise", action=argparse.BooleanOptionalAction, help="as for correct")
+    add(
+        "--against",
+        type=options.path,
+        metavar="PROGRAM",
+        help="another cbctmar, for the tasks on real volumes",
+    )
     options.add_backend(parser)
     parser.add_argument(
         "-o",
@@ -108,9 +117,18 @@ def _score_set(arguments: argparse.Namespace, tuning: MethodOptions, progress: P
     from cbctmar_training.evaluation.sets import load_cases
     from cbctmar_training.evaluation.sheet import Sheet
     from cbctmar_training.evaluation.tasks import evaluate
+    from cbctmar_training.evaluation.volume_tasks import VOLUME_TASKS, evaluate_volumes
 
-    names = arguments.cases or {"inpaint": ["metal"], "lesions": ["lesions"]}.get(arguments.task)
     sheet = Sheet()
+    if arguments.task in VOLUME_TASKS:
+        places = {name: getattr(arguments, name) for name in ("data", "cache", "against")}
+        chosen = arguments.task, arguments.set, arguments.cases
+        return evaluate_volumes(
+            *chosen, **places, options=tuning, sheet=sheet, progress=progress
+        ), sheet.picture()
+    if arguments.against:
+        raise InputError(f"--against serves only the tasks {', '.join(VOLUME_TASKS)}.")
+    names = arguments.cases or {"inpaint": ["metal"], "lesions": ["lesions"]}.get(arguments.task)
     rows = evaluate(
         load_cases(arguments.set, names, data=arguments.data, cache=arguments.cache, progress=progress),
         task=arguments.task,

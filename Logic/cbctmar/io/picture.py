@@ -37,7 +37,7 @@ def comparison(result: Result) -> Image.Image:
     ):
         old, new = before[plane].astype(np.float32), after[plane].astype(np.float32)
         size = max(round(extent[0] * scale), 1), max(round(extent[1] * scale), 1)
-        panels = _grey(old), _grey(new), _signed(new - old)
+        panels = grey(old), grey(new), signed(new - old)
         rows.append([panel.resize(size, Image.Resampling.BICUBIC) for panel in panels])
     heights = [row[0].height + _GAP for row in rows]
     picture = Image.new("RGB", (3 * (PANEL + _GAP) + _GAP, _CAPTION + sum(heights)), _PAPER)
@@ -118,11 +118,11 @@ def _line_through(from_above: np.ndarray, spacing: np.ndarray) -> tuple[np.ndarr
     return y, x, float(len(x) * step)
 
 
-def _grey(hu: np.ndarray) -> Image.Image:
+def grey(hu: np.ndarray) -> Image.Image:
     return Image.fromarray(np.interp(np.nan_to_num(hu), WINDOW_HU, (0, 255)).astype(np.uint8))
 
 
-def _signed(hu: np.ndarray) -> Image.Image:
+def signed(hu: np.ndarray) -> Image.Image:
     stops = np.linspace(-DIFFERENCE_HU, DIFFERENCE_HU, len(_BLUE_TO_ORANGE))
     channels = [
         np.interp(np.nan_to_num(hu), stops, channel) for channel in zip(*_BLUE_TO_ORANGE, strict=True)

@@ -21,7 +21,9 @@ from cbctmar.resampling import coarser
 
 from ..simulation.phantom import MetalPart
 from ..simulation.sample import Sample
-from .metrics import NEAR_METAL_MM, Regions, volume_scores
+from ..simulation.voxels import occupied
+from .metrics import Regions, volume_scores
+from .real_scores import AWAY_MM
 
 _PROBE_STEP = 5
 _SAME_WITHIN = 1e-3
@@ -74,7 +76,8 @@ class Case:
 
     def score(self, hu: np.ndarray) -> dict[str, float]:
         """The `volume_scores` of an array on this case's grid."""
-        return volume_scores(self._smoothed(hu), self._smoothed(self.reference), self.regions)
+        smoothed = np.where(self.regions.implant, hu, self._smoothed(hu))
+        return volume_scores(smoothed, self._smoothed(self.reference), self.regions, self.uncorrected)
 
     def _smoothed(self, hu: np.ndarray) -> np.ndarray:
         """A volume as it is compared: unchanged, unless the truth is a measured scan with its own noise."""
@@ -121,13 +124,9 @@ class Case:
 
 def distance_from(metal: tuple[MetalPart, ...], grid: Grid) -> np.ndarray:
     """Each voxel's distance in mm from the nearest that holds metal, or infinity where that is far."""
-    holds = np.zeros(grid.shape, np.uint8)
-    for part in metal:
-        points = np.argwhere(part.fraction > 0.3)[:, ::-1] * part.grid.spacing + part.grid.origin
-        index = np.rint((points - grid.origin) / grid.spacing).astype(int)
-        holds[tuple(index[((index >= 0) & (index < grid.size)).all(axis=1)].T[::-1])] = 1
+    holds = occupied(metal, grid).view(np.uint8)
     distance = np.full(grid.shape, np.inf, np.float32)
-    reach = int(NEAR_METAL_MM / min(grid.spacing)) + 1
+    reach = int(AWAY_MM / min(grid.spacing)) + 1
     for box in ndimage.find_objects(holds):
         near = tuple(slice(max(side.start - reach, 0), side.stop + reach) for side in box)
         distance[near] = ndimage.distance_transform_edt(holds[near] == 0, sampling=grid.spacing[::-1])

@@ -12,7 +12,10 @@ from skimage.metrics import structural_similarity
 TISSUE_FROM_HU = -500
 BONE_FROM_HU = 250
 SOFT_TISSUE_HU = 200
-NEAR_METAL_MM = 10.0
+TEETH_FROM_HU = 1200
+NEAR_METAL_MM, FAR_FROM_METAL_MM = 10.0, 15.0
+EDGE_HU = 80
+"""The step from one pixel to the next, after smoothing by a pixel, from which there is an edge."""
 RANGE_HU = (-1000, 3071)
 """The range for PSNR and SSIM in a volume."""
 
@@ -31,7 +34,7 @@ def segmentation_scores(found: np.ndarray, truth: np.ndarray) -> dict[str, float
 def trace_scores(filled: np.ndarray, truth: np.ndarray, trace: np.ndarray) -> dict[str, float]:
     """MAE and PSNR of line integrals inside a trace. PSNR's peak is the truth's largest value."""
     error = filled[trace] - truth[trace]
-    return {"mae": _mean(np.abs(error)), "psnr": _psnr(error, float(truth.max()))}
+    return {"mae": mean_of(np.abs(error)), "psnr": _psnr(error, float(truth.max()))}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,8 @@ class Regions:
     tissue: np.ndarray
     soft_tissue: np.ndarray
     near_bone: np.ndarray
+    far_edges: np.ndarray
+    implant: np.ndarray
 
     @classmethod
     def of(
@@ -50,20 +55,57 @@ class Regions:
         smooth = ndimage.uniform_filter(reference, 3, np.float32)
         tissue = (np.minimum(smooth, reference) > TISSUE_FROM_HU) & (metal_distance_mm > clearance_mm)
         near_bone = tissue & (smooth > BONE_FROM_HU) & (metal_distance_mm <= NEAR_METAL_MM)
-        return cls(tissue, tissue & (np.abs(smooth) < SOFT_TISSUE_HU), near_bone)
+        far_edges = edges_of(reference) & (metal_distance_mm > FAR_FROM_METAL_MM)
+        soft_tissue = tissue & (np.abs(smooth) < SOFT_TISSUE_HU)
+        return cls(tissue, soft_tissue, near_bone, far_edges, metal_distance_mm == 0)
 
 
-def volume_scores(hu: np.ndarray, reference: np.ndarray, regions: Regions) -> dict[str, float]:
-    """A volume against the metal-free reference.
+def edges_of(hu: np.ndarray) -> np.ndarray:
+    """The outlines, in each slice, of bone, skin, air cells and lung vessels."""
+    smooth = ndimage.gaussian_filter(hu, (0, 1, 1), output=np.float32, truncate=3)
+    return np.hypot(*np.gradient(smooth, axis=(1, 2))) > EDGE_HU
 
-    `hu_error` and `bone_error` are mean absolute errors in all tissue and in bone near the metal. `streak`
+
+def harm_scores(
+    hu: np.ndarray, reference: np.ndarray, regions: Regions, uncorrected: np.ndarray
+) -> dict[str, float]:
+    """Mean absolute errors in soft tissue, in bone near the metal and on edges far from it, and the implant.
+
+    `implant_kept` is the share of its bright voxels that keep 80 % of their HU, counted up to 3071.
+    """
+    error = np.abs(np.subtract(hu, reference, dtype=np.float32))
+    bright = regions.implant & (uncorrected > 2000)
+    return {
+        "soft_error": mean_of(error[regions.soft_tissue]),
+        "bone_error": mean_of(error[regions.near_bone]),
+        "edge_error": mean_of(error[regions.far_edges]),
+        "implant_kept": mean_of(hu[bright] >= 0.8 * np.minimum(uncorrected[bright], RANGE_HU[1])),
+    }
+
+
+def teeth_scores(hu: np.ndarray, reference: np.ndarray, metal_distance_mm: np.ndarray) -> dict[str, float]:
+    """In teeth 2 to 15 mm from metal, as shares of their true HU: the mean and the mean absolute error."""
+    teeth = (reference > TEETH_FROM_HU) & (metal_distance_mm > 2) & (metal_distance_mm <= FAR_FROM_METAL_MM)
+    true = mean_of(reference[teeth])
+    return {
+        "teeth_mean": mean_of(hu[teeth]) / true,
+        "teeth_error": mean_of(np.abs(hu - reference)[teeth]) / true,
+    }
+
+
+def volume_scores(
+    hu: np.ndarray, reference: np.ndarray, regions: Regions, uncorrected: np.ndarray | None = None
+) -> dict[str, float]:
+    """A volume against the metal-free reference: the `harm_scores`, and more.
+
+    `hu_error` is the mean absolute error in all tissue. `streak`
     is the span from the 1st to the 99th percentile of the error in soft tissue. SSIM is axial.
     """
     error = np.subtract(hu, reference, dtype=np.float32)
     in_tissue, in_soft_tissue = error[regions.tissue], error[regions.soft_tissue]
     return {
-        "hu_error": _mean(np.abs(in_tissue)),
-        "bone_error": _mean(np.abs(error[regions.near_bone])),
+        "hu_error": mean_of(np.abs(in_tissue)),
+        **harm_scores(hu, reference, regions, hu if uncorrected is None else uncorrected),
         "streak": float(np.ptp(np.percentile(in_soft_tissue, (1, 99)))) if in_soft_tissue.size else math.nan,
         "hu_psnr": _psnr(in_tissue, RANGE_HU[1] - RANGE_HU[0]),
         "ssim": _ssim(hu[::4], reference[::4], regions.tissue[::4]),
@@ -83,13 +125,13 @@ def _ssim(hu: np.ndarray, reference: np.ndarray, tissue: np.ndarray) -> float:
         first, second = (np.clip(image, *RANGE_HU).astype(np.float32) - RANGE_HU[0] for image in pair)
         _, local = structural_similarity(first, second, data_range=RANGE_HU[1] - RANGE_HU[0], full=True)
         values.append(local[tissue[level]])
-    return _mean(np.concatenate(values))
+    return mean_of(np.concatenate(values))
 
 
 def _psnr(error: np.ndarray, peak: float) -> float:
-    squared = _mean(np.square(error))
+    squared = mean_of(np.square(error))
     return 10 * math.log10(peak**2 / squared) if squared else math.inf
 
 
-def _mean(values: np.ndarray) -> float:
+def mean_of(values: np.ndarray) -> float:
     return float(values.mean(dtype=np.float64)) if values.size else math.nan

@@ -16,7 +16,7 @@ from .recipes import LESION_RECIPES, RECIPES, SUBJECTS, LesionRecipe, Recipe
 
 DATA = Path("../shared/data")
 CACHE = Path("runs")
-VERSION = 1
+VERSION = 2
 """Raise it when a change to the phantoms or the simulator should replace the scans in every cache."""
 
 _AnyRecipe = Recipe | LesionRecipe | CylinderRecipe

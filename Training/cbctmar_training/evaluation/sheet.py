@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from cbctmar.io.picture import WINDOW_HU
+from cbctmar.io.picture import grey, signed
 
 from .cases import Case
 
@@ -18,18 +18,33 @@ class Sheet:
         self._strips: dict[str, dict[str, Image.Image]] = {}
 
     def add_view(self, case: Case, title: str, views: np.ndarray) -> None:
-        self._add(case, title, _view(case, views))
+        self._add(case.name, title, _view(case, views))
 
     def add_trace(self, case: Case, title: str, found: np.ndarray) -> None:
         """Green where the metal is found, orange where it is missed, blue where there is none."""
         picture = np.repeat(_view(case, case.sample.corrupted)[..., None], 3, axis=2)
         marked, metal = (mask[_busiest(case.sample.trace)][::-1] for mask in (found, case.sample.trace))
         picture[marked & metal], picture[marked & ~metal], picture[~marked & metal] = _HIT, _EXTRA, _MISSED
-        self._add(case, title, picture)
+        self._add(case.name, title, picture)
 
     def add_slice(self, case: Case, title: str, hu: np.ndarray) -> None:
         seen = (case.metal_distance_mm == 0) & (case.reference > -1000)
-        self._add(case, title, np.interp(hu[_busiest(seen)], WINDOW_HU, (0, 255)).astype(np.uint8))
+        self._add(case.name, title, np.asarray(grey(hu[_busiest(seen)])))
+
+    def add_change(
+        self, name: str, before: np.ndarray, after: np.ndarray, truth: np.ndarray | None = None
+    ) -> None:
+        """Before, after and their difference, in the worst slice; with a truth, also the error left."""
+        z = np.abs((after if truth is None else truth) - before).clip(max=500).mean(axis=(1, 2)).argmax()
+        panels = {
+            "before": grey(before[z]),
+            "after": grey(after[z]),
+            "difference": signed(after[z] - before[z]),
+        }
+        if truth is not None:
+            panels["error left"] = signed(after[z] - truth[z])
+        for title, panel in panels.items():
+            self._add(name, title, np.asarray(panel))
 
     def picture(self) -> Image.Image:
         """All the strips, two abreast if they are short."""
@@ -48,9 +63,9 @@ class Sheet:
                 draw.text((left + 4, top + 3), title if place else f"{name}: {title}", "white", font)
         return sheet
 
-    def _add(self, case: Case, title: str, pixels: np.ndarray) -> None:
+    def _add(self, name: str, title: str, pixels: np.ndarray) -> None:
         size = np.maximum(np.array(pixels.shape[1::-1]) * (_SIDE - 4) // max(pixels.shape[:2]), 1)
-        self._strips.setdefault(case.name, {})[title] = Image.fromarray(pixels).resize(tuple(size.tolist()))
+        self._strips.setdefault(name, {})[title] = Image.fromarray(pixels).resize(tuple(size.tolist()))
 
 
 def _busiest(mask: np.ndarray) -> int:

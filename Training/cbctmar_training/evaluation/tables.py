@@ -30,6 +30,12 @@ class Row:
         return self.scores | {name: quotient(*pair) for name, pair in self.ratios.items()}
 
 
+def unchanged_scores(after: np.ndarray, before: np.ndarray) -> dict[str, float]:
+    """For a volume with no metal, which should come back as it was."""
+    change = np.abs(np.subtract(after, before, dtype=np.float32))
+    return {"identical": float(not change.any()), "largest_change_hu": float(change.max())}
+
+
 def mean_and_error(values: Iterable[float]) -> tuple[float, float]:
     """The mean of the finite values, and its standard error."""
     kept = np.array([value for value in values if math.isfinite(value)])

@@ -19,7 +19,7 @@ from .lesions import lesion_contrasts, lesion_scores
 from .metrics import RANGE_HU, segmentation_scores, trace_scores, volume_scores
 from .recipes import LESION_RECIPES
 from .sheet import Sheet
-from .tables import Row
+from .tables import Row, unchanged_scores
 
 TASKS = ("segment", "inpaint", "correct", "volume", "lesions")
 TRUE_TRACE = "truth"
@@ -109,8 +109,7 @@ class _Run:
             before = _above(case.remembered("before", lambda c: c.score(c.uncorrected)), case.noise_floor)
             nmar = _above(case.remembered("nmar", _nmar_scores), case.noise_floor)
             ratios = {
-                "error_vs_uncorrected": (scores["hu_error"], before["hu_error"]),
-                "excess_vs_uncorrected": (scores["hu_excess"], before["hu_excess"]),
+                **_against_uncorrected(scores, before),
                 "excess_vs_nmar": (scores["hu_excess"], nmar["hu_excess"]),
                 "bone_vs_nmar": (scores["bone_excess"], nmar["bone_excess"]),
             }
@@ -128,12 +127,7 @@ class _Run:
         floor = case.remembered("stored-floor", lambda c: _stored_scores(c, c.reconstructed("twin")))
         before = _above(case.remembered("stored-before", lambda c: _stored_scores(c, c.uncorrected)), floor)
         scores = _above(_stored_scores(case, hu), floor)
-        ratios = {
-            "error_vs_uncorrected": (scores["hu_error"], before["hu_error"]),
-            "excess_vs_uncorrected": (scores["hu_excess"], before["hu_excess"]),
-            "bone_vs_uncorrected": (scores["bone_excess"], before["bone_excess"]),
-        }
-        yield Row(case.name, method, scores, ratios, _group(case))
+        yield Row(case.name, method, scores, _against_uncorrected(scores, before), _group(case))
 
     def lesions(self, case: Case) -> Iterator[Row]:
         """Rows come with the second case of each pair."""
@@ -194,19 +188,31 @@ def _above(scores: dict[str, float], floor: dict[str, float]) -> dict[str, float
     }
 
 
+def _against_uncorrected(
+    scores: dict[str, float], before: dict[str, float]
+) -> dict[str, tuple[float, float]]:
+    """Any of these above 1 is harm."""
+    names = {
+        "error": "hu_error",
+        "excess": "hu_excess",
+        "soft": "soft_error",
+        "bone": "bone_excess",
+        "edge": "edge_error",
+    }
+    return {f"{part}_vs_uncorrected": (scores[name], before[name]) for part, name in names.items()}
+
+
 def _stored(hu: np.ndarray) -> np.ndarray:
     """A volume as a scanner stores it, in 12 bits."""
     return np.rint(np.clip(hu, RANGE_HU[1] - 4095, RANGE_HU[1])).astype(np.int16)
 
 
 def _stored_scores(case: Case, hu: np.ndarray) -> dict[str, float]:
-    return volume_scores(_stored(hu), _stored(case.reference), case.regions)
+    return volume_scores(_stored(hu), _stored(case.reference), case.regions, _stored(case.uncorrected))
 
 
 def _unchanged(case: Case, method: str, hu: np.ndarray, plain: np.ndarray) -> Row:
-    change = np.abs(np.subtract(hu, plain, dtype=np.float32))
-    scores = {"identical": float(not change.any()), "largest_change_hu": float(change.max())}
-    return Row(case.name, method, scores, group=_group(case))
+    return Row(case.name, method, unchanged_scores(hu, plain), group=_group(case))
 
 
 def _group(case: Case) -> str:
