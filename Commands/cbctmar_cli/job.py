@@ -29,6 +29,7 @@ def run_job(arguments: argparse.Namespace, source: Path, progress: Progress) -> 
         source=source,
         outputs=jobs.Outputs(**{_OUTPUTS[name]: given[name] for name in given.keys() & _OUTPUTS}),
         trace=given.get("trace"),
+        given_metal=given.get("given_metal"),
         reading=options.reading(arguments),
         processing=options.processing(arguments),
     )

@@ -16,7 +16,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.epilog = "presets:\n" + "\n".join(f"  {name:24}{row.summary}" for name, row in PRESETS.items())
     parser.add_argument("preset", metavar="PRESET", choices=PRESETS, help="what to train; listed below")
-    parser.add_argument("data", nargs="*", type=path, metavar="DATA", help="folders written by `simulate`")
+    parser.add_argument(
+        "data",
+        nargs="*",
+        type=path,
+        metavar="DATA",
+        help="folders written by `simulate`; for volume-only, also CT",
+    )
     add = parser.add_argument
     add("-o", "--output", type=path, required=True, metavar="DIR", help="the run's folder; repeat to resume")
     add("--validation", nargs="+", type=path, default=[], metavar="DATA", help="default: held-out subjects")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .pipeline import correct, inpaint, reconstruct, segment
     from .result import Result
     from .scan import Scan
-    from .volume_pipeline import correct_volume
+    from .volume_only.pipeline import correct_volume
 
 __version__ = "0.2.0"
 
@@ -27,7 +27,7 @@ _HOMES = {
     "Result": "result",
     "Scan": "scan",
     "correct": "pipeline",
-    "correct_volume": "volume_pipeline",
+    "correct_volume": "volume_only.pipeline",
     "inpaint": "pipeline",
     "read_scan": "io.scans",
     "read_volume": "io.volumes",

@@ -28,12 +28,13 @@ Writers = dict[Path, Callable[[Path], object]]
 class Job:
     """`reading` holds the keywords of `read_scan` or `read_volume`, and `processing` those of the step.
 
-    `trace` is a file to take the trace from. `notes` go into the report as they are.
+    `trace` and `given_metal` are files that replace the search. `notes` go into the report as they are.
     """
 
     source: Path
     outputs: Outputs
     trace: Path | None = None
+    given_metal: Path | None = None
     reading: Mapping[str, Any] = field(default_factory=dict)
     processing: Mapping[str, Any] = field(default_factory=dict)
     notes: Mapping[str, Any] = field(default_factory=dict)
@@ -68,8 +69,9 @@ def correct(job: Job, progress: Progress = silent) -> Finished:
 
 def correct_volume(job: Job, progress: Progress = silent) -> Finished:
     run = _Run("correct-volume", job, check_volume_output, volume_files(job.source))
+    mask = {"given_metal": read_volume(job.given_metal)} if job.given_metal else {}
     image = run.read(read_volume, progress)
-    result = cbctmar.correct_volume(image, **job.processing, progress=progress)
+    result = cbctmar.correct_volume(image, **mask, **job.processing, progress=progress)
     dicom = image.GetMetaData("cbctmar.source") if image.HasMetaDataKey("cbctmar.source") else None
     return run.finish(result.report, _volumes(result, job.outputs, progress), dicom)
 
@@ -111,7 +113,7 @@ class _Run:
         self._seconds: dict[str, float] = {}
         outputs, options = job.outputs, job.processing.get("options")
         weights = [options.segmenter_weights, options.inpainter_weights] if options else []
-        check_writable(outputs.paths, [*inputs, job.trace, *weights])
+        check_writable(outputs.paths, [*inputs, job.trace, job.given_metal, *weights])
         for path, check in (
             (outputs.main, check_main),
             (outputs.uncorrected, check_volume_output),
@@ -132,7 +134,8 @@ class _Run:
     def finish(self, findings: Mapping[str, Any], writers: Writers, dicom: str | None) -> Finished:
         self._lap("process")
         job = self._job
-        given = {**job.reading, **job.processing, **({"trace": job.trace} if job.trace else {})}
+        files = {"trace": job.trace, "given_metal": job.given_metal}
+        given = {**job.reading, **job.processing, **{name: path for name, path in files.items() if path}}
         report = {"command": self._command, **job.notes, "given": given, "warnings": [], **findings}
 
         def write_last(path: Path) -> None:

@@ -26,7 +26,8 @@ SCAN_ROWS = {
     "wobble": ("reconstruct", "wobble.toml", None),
     "correct": ("correct", "scan.toml", None),
 }
-ROWS = ("help", *SCAN_ROWS, "forward", "correct-volume", "segmenter", "segmenter-avx2")
+VOLUME_ROWS = {"correct-volume": "volume.nrrd", "dental-volume": "dental.nrrd"}
+ROWS = ("help", *SCAN_ROWS, "forward", *VOLUME_ROWS, "segmenter", "segmenter-avx2")
 
 
 @cache
@@ -51,8 +52,8 @@ def process(name, size):
         return measure(HERE / "api_call.py", "forward", size, "cpu")
     with scratch() as out:
         common = "-o", f"{out}/out.nrrd", "--backend", "cpu"
-        if name == "correct-volume":
-            return measure(*COMMAND, name, folder / "volume.nrrd", *common)
+        if name in VOLUME_ROWS:
+            return measure(*COMMAND, "correct-volume", folder / VOLUME_ROWS[name], *common)
         command, scan, environment = SCAN_ROWS[name]
         grid = "--voxel", SIZES[size].voxel, "--size", *SIZES[size].grid
         return measure(*COMMAND, command, folder / scan, *grid, *common, environment=environment)
@@ -64,7 +65,7 @@ def report(name, size, against_rtk):
         return row(
             "--help", f"{statistics.median(run.seconds for run in runs):.2f} s", f"{runs[0].peak_gb:.2f}", ""
         )
-    if name in (*SCAN_ROWS, "forward", "correct-volume"):
+    if name in (*SCAN_ROWS, "forward", *VOLUME_ROWS):
         process(name, "small")  # compiles the kernels
     measured = process(name, size)
     peak = f"{measured.peak_gb:.2f}"
@@ -75,7 +76,7 @@ def report(name, size, against_rtk):
         )
     seconds = measured.figures["seconds"] if name == "forward" else measured.seconds
     ratio = ""
-    if against_rtk and name != "correct-volume":
+    if against_rtk and name not in VOLUME_ROWS:
         rival = "joseph" if name == "forward" else "fdk"
         ratio = (
             f"{rtk(size)[rival] / seconds:.1f}x RTK's {'Joseph projector' if name == 'forward' else 'FDK'}"

@@ -96,8 +96,11 @@ def main(name, target):
         write_views(sample, size, folder)
         write_geometry(sample, folder, "scan", wobble=False)
         write_geometry(sample, folder, "wobble", wobble=True)
-        volume = cbctmar.reconstruct(sample.scan(), voxel=154 / size.volume[0], size=size.volume)
-        cbctmar.write_volume(sitk.Clamp(volume, sitk.sitkInt16, -1024, 3071), folder / "volume.nrrd")
+        # The second is as fine as a dental volume: 800 x 800 x 400 at the clinical size.
+        fine = (size.grid[0] - 1, size.grid[1] - 1, size.volume[2])
+        for file, sides in (("volume.nrrd", size.volume), ("dental.nrrd", fine)):
+            volume = cbctmar.reconstruct(sample.scan(), voxel=154 / sides[0], size=sides)
+            cbctmar.write_volume(sitk.Clamp(volume, sitk.sitkInt16, -1024, 3071), folder / file)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from scipy.spatial.transform import Rotation
 
 import cbctmar
 from analytic import BONE, MU_WATER, WATER, circle, line_integrals
+from cbctmar.networks.weights import SHIPPED
 from cbctmar.preprocessing.grey_levels import GreyLevels
 
 GEOMETRY = circle(np.arange(0, 360, 1.5), shape=(100, 180), pixel=0.9)
@@ -88,6 +89,79 @@ def test_coronal_slices_and_thick_ones(volumes):
     assert np.array_equal(corrected(coronal).swapaxes(0, 1), corrected(image_of(before)))
     thick, true = (each.reshape(20, 4, 170, 170).mean(axis=1, dtype=np.float32) for each in volumes)
     assert error_left(corrected(image_of(thick, (0.6, 0.6, 2.4))), thick, true) < 0.7
+
+
+def test_a_given_mask_replaces_the_search_wherever_it_lies(volumes):
+    before, truth = volumes
+    image, bright = image_of(before), before == 3071
+    whole = cbctmar.correct_volume(image, given_metal=bright)
+    after = sitk.GetArrayFromImage(whole.volume)
+    assert error_left(after, before, truth) < 0.5
+    assert np.array_equal(sitk.GetArrayViewFromImage(whole.metal), bright)
+    # Slicer saves a segment cropped to its extent, and perhaps with other axes.
+    segment = sitk.Flip(image_of(bright * np.uint8(3))[40:130, 50:120, 30:70], (True, False, True))
+    assert np.array_equal(corrected(image, given_metal=segment), after)
+    assert np.array_equal(corrected(image, given_metal=np.zeros_like(bright)), before)
+
+
+def test_a_mask_on_sound_bone_does_next_to_nothing(volumes):
+    truth = volumes[1]
+    change = corrected(image_of(truth), given_metal=truth > 500) - truth
+    assert np.abs(change[truth > -500]).mean() < 3
+
+
+def test_metal_just_outside_the_volume_is_known_by_its_streaks(volumes):
+    before, truth = (each[:, 100:] for each in volumes)
+    assert before.max() < 2000
+    result = cbctmar.correct_volume(image_of(before))
+    assert result.report["metal_outside"] and result.report["metal_mm3"] == 0
+    assert error_left(sitk.GetArrayFromImage(result.volume), before, truth) < 0.8
+
+
+def test_a_solid_hip_head_stays_solid():
+    geometry = circle(np.arange(0, 360, 1.0), shape=(24, 180), pixel=0.9)
+    head = line_integrals(geometry, [((5, 0, 0), 20, 0.4)])
+    signal = np.exp(-line_integrals(geometry, [WATER])) * (
+        0.7 * np.exp(-1.3 * head) + 0.3 * np.exp(-0.4 * head)
+    )
+    scan = cbctmar.Scan(-np.log(signal + 0.004).astype(np.float32), geometry, mu_water=MU_WATER)
+    image = sitk.Clamp(cbctmar.reconstruct(scan, voxel=0.7, size=(150, 150, 9)), sitk.sitkInt16, -1024, 3071)
+    result = cbctmar.correct_volume(image)
+    core = np.hypot(*np.ogrid[-74.5:75, -81.6:68]) < 18 / 0.7
+    assert sitk.GetArrayViewFromImage(result.metal)[4, core].all()
+    assert np.array_equal(
+        sitk.GetArrayViewFromImage(result.volume)[4, core], sitk.GetArrayViewFromImage(image)[4, core]
+    )
+
+
+@pytest.mark.parametrize("shape", [(1, 40, 33), (3, 1, 9), (2, 7, 130)])
+def test_odd_and_tiny_volumes_keep_their_metal(shape):
+    values = np.random.default_rng(0).normal(0, 20, shape).astype(np.float32)
+    values[..., :2] = -1000
+    values[0, shape[1] // 2, 5] = 9000
+    values[-1, -1, -1] = np.nan
+    after = corrected(image_of(values), threshold=4000)
+    assert after[0, shape[1] // 2, 5] == 9000
+    assert np.array_equal(np.isnan(after), np.isnan(values))
+    assert corrected(image_of(values)).shape == shape
+    assert not corrected(image_of(np.zeros(shape, np.int16))).any()
+
+
+def test_weights_of_the_former_volume_cleaner_name_the_upgrade_step(volumes):
+    options = cbctmar.MethodOptions(inpainter_weights=SHIPPED / "prior.safetensors")
+    with pytest.raises(cbctmar.InputError, match="train volume-only"):
+        cbctmar.correct_volume(image_of(volumes[0]), options=options)
+
+
+def test_bad_masks_name_their_cause(volumes):
+    image, bright = image_of(volumes[0]), (volumes[0] == 3071).astype(np.uint8)
+    elsewhere = image_of(bright)
+    elsewhere.SetOrigin((500, 0, 0))
+    for cause, mask in (("grey values", image), ("another scan", elsewhere), ("shape", bright[1:])):
+        with pytest.raises(cbctmar.InputError, match=cause):
+            cbctmar.correct_volume(image, given_metal=mask)
+    with pytest.raises(cbctmar.InputError, match="not both"):
+        cbctmar.correct_volume(image, given_metal=bright, threshold=3000)
 
 
 def test_bad_input_names_its_cause(volumes):

@@ -7,9 +7,6 @@ from torch import Tensor, nn
 
 from .folded_unet import FoldedUnet
 
-CLIPPED = 4.0
-"""The highest value, in units of water's attenuation, that a volume without its views is trusted to hold."""
-
 
 class MetalShape(nn.Module):
     def __init__(self, widths: Sequence[int] = (24, 32, 48)) -> None:
@@ -20,8 +17,7 @@ class MetalShape(nn.Module):
         """[batch, 3, z, y, x] to the logit of each voxel's share of metal, [batch, z, y, x].
 
         The three are the uncorrected and the corrected volume, in units of water's attenuation, and the
-        share of the views in which each voxel lies behind metal. For a volume that came without its
-        views, the first is clipped to `CLIPPED` and the other two are zero.
+        share of the views in which each voxel lies behind metal.
         """
         uncorrected, corrected, hidden = volumes.unbind(1)
         channels = [

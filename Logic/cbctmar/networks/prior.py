@@ -7,11 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .folded_unet import FoldedUnet
-
-
-def _softened(x: Tensor, scale: float) -> Tensor:
-    """Linear near zero, and bounded by 3 for the huge values that metal gives."""
-    return 3 * functional.softsign(x * (scale / 3))
+from .slice_unet import softened
 
 
 class VolumeCleaner(nn.Module):
@@ -31,7 +27,7 @@ class VolumeCleaner(nn.Module):
         channels = [
             1.5 * (latest - 1),
             4 * (latest - first),
-            _softened(uncorrected - latest, 1.5),
+            softened(uncorrected - latest, 1.5),
             2 * hidden,
         ]
         return latest + 0.5 * self.unet(channels)
@@ -54,10 +50,10 @@ class PriorReviser(nn.Module):
         prior, corrected, change, guessed, uncorrected, hidden, recovered, metal = volumes.unbind(1)
         channels = [
             1.5 * (prior - 1),
-            _softened(corrected - prior, 8),
-            _softened(change, 8),
-            _softened(guessed - corrected, 5),
-            _softened(uncorrected - prior, 1.5),
+            softened(corrected - prior, 8),
+            softened(change, 8),
+            softened(guessed - corrected, 5),
+            softened(uncorrected - prior, 1.5),
             2 * hidden,
             2 * recovered,
             2 * metal,
@@ -80,17 +76,17 @@ class ViewRefiner(nn.Module):
         a second opinion on the fill from that view alone, and the two stacks of `under_metal.Evidence`.
         """
         fill, model, measured, trace, guess, change, trust = views.unbind(2)
-        misfit, metal = _softened(fill - model, 10), _softened(measured - fill, 2)
+        misfit, metal = softened(fill - model, 10), softened(measured - fill, 2)
         # Only differences across the trace matter, so each image enters as its departure from a local mean.
         detail = torch.stack([fill[:, 1], measured[:, 1], fill[:, 0] + fill[:, 2] - fill[:, 1]], dim=1)
-        channels = [*misfit.unbind(1), *metal.unbind(1), *_softened(_detail(detail), 15).unbind(1)]
+        channels = [*misfit.unbind(1), *metal.unbind(1), *softened(_detail(detail), 15).unbind(1)]
         channels += [trace[:, 1], trace[:, 0] + trace[:, 2] - 2 * trace[:, 1], fill[:, 1] / 2 - 1]
         doubt = guess - fill
-        channels += [_softened(doubt[:, 1], 10), _softened(doubt[:, 0] + doubt[:, 2], 5)]
+        channels += [softened(doubt[:, 1], 10), softened(doubt[:, 0] + doubt[:, 2], 5)]
         if not self.under_metal:
             return fill[:, 1] + 0.3 * doubt[:, 1] + 0.1 * trace[:, 1] * self.unet(channels)
         finest = _detail(torch.stack([model[:, 1], fill[:, 0] + fill[:, 2] - 2 * fill[:, 1]], dim=1))
-        channels += [*_softened(change, 25).unbind(1), trust[:, 1], *_softened(finest, 40).unbind(1)]
+        channels += [*softened(change, 25).unbind(1), trust[:, 1], *softened(finest, 40).unbind(1)]
         return fill[:, 1] + 0.05 * trace[:, 1] * self.unet(channels)
 
 

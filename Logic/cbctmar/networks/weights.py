@@ -32,6 +32,7 @@ class Architecture:
 ARCHITECTURES = {
     "fast-unet": Architecture("fast_unet:FastUnet", "segmenter"),
     "volume-cleaner": Architecture("prior:VolumeCleaner", "volume cleaner"),
+    "volume-corrector": Architecture("streaks:VolumeCorrector", "volume corrector"),
     "prior-reviser": Architecture("prior:PriorReviser", "prior reviser"),
     "metal-shape": Architecture("metal_shape:MetalShape", "metal shaper"),
     "view-refiner": Architecture("prior:ViewRefiner", "view refiner"),

@@ -22,6 +22,7 @@ class GreyLevels:
         """HU if the histogram allows it, and otherwise its air peak and its soft-tissue peak."""
         sample = volume[tuple(slice(None, None, max(side // 96, 1)) for side in volume.shape)]
         values = sample[~padding_of(sample)].astype(np.float64)
+        values = values[values < values.max(initial=-np.inf)]  # A window's top can outnumber the soft tissue.
         if values.size < 100:
             return cls()
         low, high = np.percentile(values, (0.5, 97))
@@ -37,7 +38,10 @@ class GreyLevels:
             return cls()
         water = float(peaks[above][heights[above].argmax()])
         air_in_hu = abs(air + 1000) < 120
-        if (abs(water) < 160 and (air_in_hu or not has_air)) or (air_in_hu and not -500 < water < 600):
+        # A crop in HU may hold no air, but its fat or its noise lies below zero, as no 8-bit window's does.
+        if (abs(water) < 160 and (air_in_hu or (not has_air and lowest < 0))) or (
+            air_in_hu and not -500 < water < 600
+        ):
             return cls()
         return cls(air, water)
 

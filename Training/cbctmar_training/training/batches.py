@@ -66,6 +66,9 @@ def batches(
     task: Task, pool: Pool | None, settings: Settings, processes: Processes, first_step: int
 ) -> Generator[Groups, None, None]:
     """This process's share of each batch from `first_step` on, which no number of processes changes."""
+    if own := getattr(task, "batches", None):
+        yield from own(settings, processes, first_step)
+        return
     size, device = settings.batch_size, processes.device
     steps = range(first_step, settings.steps)
     varied = getattr(task, "varied", None)

@@ -22,7 +22,7 @@ from .spawned_workers import each_done
 from .task import Sources
 from .views import split_entries
 
-_FEWEST_VIEWS = 60
+FEWEST_VIEWS = 60
 _BYTES_A_WORKER = 4e9
 """Of main memory, and as much again of a GPU's."""
 _GPU_SHARE = 0.5
@@ -66,7 +66,7 @@ def _prepare(derive: Derivation, folder: Path, entry: Entry) -> None:
     if path.exists():
         return
     sample = entry.load()
-    usable = len(sample.geometry) >= _FEWEST_VIEWS and sample.trace.any()
+    usable = len(sample.geometry) >= FEWEST_VIEWS and sample.trace.any()
     array = derive(sample, np.random.default_rng(sample.notes.get("seed", 0))) if usable else None
     torch.cuda.empty_cache()  # Otherwise each worker keeps the most that any of its scans needed.
     if not path.exists():  # Another run may have mapped it by now.
@@ -78,6 +78,6 @@ def _mapped(entries: list[Entry], folder: Path) -> list[np.ndarray]:
     arrays = [np.load(_path(entry, folder), mmap_mode="r") for entry in entries]
     if not any(array.ndim > 1 for array in arrays):
         raise InputError(
-            f"This preset needs training and validation scans with metal and at least {_FEWEST_VIEWS} views."
+            f"This preset needs training and validation scans with metal and at least {FEWEST_VIEWS} views."
         )
     return [array for array in arrays if array.ndim > 1]

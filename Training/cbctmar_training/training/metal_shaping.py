@@ -10,7 +10,6 @@ from torch.nn import functional
 
 from cbctmar.inpainting.interpolation import interpolate
 from cbctmar.methods import make_projector
-from cbctmar.networks.metal_shape import CLIPPED
 from cbctmar.networks.runtime import device_of
 from cbctmar.networks.weights import Blueprint
 from cbctmar.reconstruction.fdk import fdk
@@ -88,10 +87,6 @@ def _varied(scan: Patches, rng: np.random.Generator) -> Tensor:
     """[the network's three inputs, the label], as one of the kinds of input that it meets."""
     block = scan.draw([0, 1, 2, 3, 4], rng, thickness=int(rng.choice([1] * 7 + [2, 3])))
     block[[0, 1, 4]] *= rng.uniform(0.85, 1.2)
-    return _with_views(block, rng) if rng.random() < 0.6 else _volume_alone(block, rng)
-
-
-def _with_views(block: Tensor, rng: np.random.Generator) -> Tensor:
     before, after, hidden, metal, twin = block
     after = torch.lerp(after, twin, rng.uniform(0, 0.9))  # a better fill than interpolation
     if rng.random() < 0.06:  # a trace with no metal behind it
@@ -99,21 +94,3 @@ def _with_views(block: Tensor, rng: np.random.Generator) -> Tensor:
     ideal = twin + metal * np.exp(rng.uniform(np.log(3), np.log(60)))  # no hardening, no scatter
     before = torch.lerp(before, ideal, float(rng.choice([0, 0, 0, rng.random(), rng.random(), 1])))
     return torch.stack([before, after, hidden, metal])
-
-
-def _volume_alone(block: Tensor, rng: np.random.Generator) -> Tensor:
-    before, _, _, metal, twin = block
-    kind, peak = rng.random(), rng.uniform(3.6, 5.2)
-    if kind < 0.3:  # bone or teeth that reach the top of the scale
-        bone = (twin - 1.15).clamp(min=0)
-        before = twin + bone * ((peak - 1.15) / bone.max().clamp(min=1) - 1).clamp(min=0)
-    elif kind < 0.42:  # a pool of contrast agent
-        axes = torch.meshgrid(
-            [torch.linspace(-side / 2, side / 2, side) for side in twin.shape], indexing="ij"
-        )
-        radii = rng.uniform(4, 16, 3)
-        distance = torch.stack([(x - rng.normal(0, 4)) / r for x, r in zip(axes, radii, strict=True)]).norm(
-            dim=0
-        )
-        before = twin + (peak - 1) * torch.sigmoid((1 - distance) * radii.min() * rng.uniform(1.5, 5))
-    return torch.stack([before.clamp(0, CLIPPED), 0 * twin, 0 * twin, metal * (kind >= 0.42)])

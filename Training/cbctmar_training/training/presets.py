@@ -33,7 +33,9 @@ PRESETS: dict[str, Method] = {
     "prior-revision": Method("prior_revising:recipe", "Its second, which also sees under the metal"),
     "prior-views": Method("view_refining:recipe", "The view network of the default inpainter"),
     "metal-shape": Method("metal_shaping:recipe", "The network that outlines metal in a volume"),
-    "volume-only": Method("volume_cleaning:volume_only", "The network of correct-volume, on whole scans"),
+    "volume-only": Method(
+        "volume_correcting:recipe", "The networks of correct-volume, on metal-free CT volumes"
+    ),
     "paper-unet": Method(
         "paper_segmenter:recipe", "The first paper's U-Net, on full views and their quarters"
     ),

@@ -17,7 +17,8 @@ from .settings import Settings
 class Task(Protocol):
     """A task may also have `varied(batch, rng) -> batch`, for cheap augmentation of each stacked batch.
 
-    It is called on the training device, pool or not, and may draw from `rng` and from torch.
+    It is called on the training device, pool or not, and may draw from `rng` and from torch. A task whose
+    examples are too costly to use only once has `batches(settings, processes, first_step)`, and feeds itself.
     """
 
     def example(self, rng: np.random.Generator) -> Sequence[Tensor]:

@@ -1,7 +1,6 @@
 """Training a `VolumeCleaner` on patches of reconstructed scans."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -9,25 +8,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cbctmar.arrays import as_numpy
-from cbctmar.boxes import bounding_box
-from cbctmar.inpainting.virtual_scan import repaired
-from cbctmar.methods import WINDOWS, MethodOptions, make_projector
-from cbctmar.networks.metal_shape import CLIPPED
 from cbctmar.networks.runtime import device_of
 from cbctmar.networks.weights import Blueprint
-from cbctmar.reconstruction.fdk import fdk
-from cbctmar.reconstruction.field_of_view import default_grid
-from cbctmar.resampling import coarser
-from cbctmar.volume_pipeline import REACH_MM
 
 from ..simulation.sample import Sample
-from .derived import Derivation, derived
+from .derived import derived
 from .patches import STRIDE, Patches
 from .searches import searched
 from .settings import Settings
 from .task import Recipe, Sources
 
 _PATCH = (32, 64, 64)
+_OPAQUE = 3.4
+"""Times water. An uncorrected voxel above this is metal or its halo, and shows no lesion."""
 SETTINGS = Settings(
     steps=9000, batch_size=2, learning_rate=1.5e-3, optimizer="muon", schedule="linear", warmup_steps=100,
     weight_decay=0.02, clip_norm=1.0, epoch_steps=1000,
@@ -35,11 +28,11 @@ SETTINGS = Settings(
 
 
 def prior(name: str) -> Recipe:
-    task = partial(VolumeCleaning, derive=_prior_volumes, name="first-volumes", measure=error_along_rays)
-    return Recipe(blueprint=Blueprint("volume-cleaner"), settings=SETTINGS, task=task)
+    return Recipe(blueprint=Blueprint("volume-cleaner"), settings=SETTINGS, task=VolumeCleaning)
 
 
 def _prior_volumes(sample: Sample, rng: np.random.Generator) -> np.ndarray:
+    """[the target, the hidden share, the uncorrected volume, two corrections]."""
     search, truth = searched(sample, rng)
     return as_numpy(torch.stack([search.reconstructed(truth), *search.first_volumes()[::-1]]))
 
@@ -56,43 +49,9 @@ def error_along_rays(error: Tensor, hidden: Tensor) -> Tensor:
     return size(error, 0.2) + size(blocks, 0.05) + size(lines[0], 0.01) + size(lines[1], 0.01)
 
 
-def volume_only(name: str) -> Recipe:
-    """The target keeps its noise, so the network learns to remove streaks and nothing else."""
-    task = partial(VolumeCleaning, derive=_repaired_volume, name="volume-only", measure=_error_in_voxels)
-    return Recipe(blueprint=Blueprint("volume-cleaner"), settings=SETTINGS, task=task)
-
-
-def _repaired_volume(sample: Sample, rng: np.random.Generator) -> np.ndarray | None:
-    """The scan as some scanner would have stored it, and what `correct_volume` makes of that at first."""
-    geometry, window = sample.geometry, str(rng.choice(WINDOWS + WINDOWS[:1] * 2))
-    grid = default_grid(geometry, geometry.pixel_at_axis * rng.uniform(0.8, 1.3))
-    thickness = min(int(rng.choice([1, 1, 1, 1, 2, 3])), grid.size[2])
-    stored, twin = (
-        coarser(fdk(views, geometry, grid, make_projector(), window=window), (thickness, 1, 1))
-        / sample.mu_water
-        for views in (sample.corrupted, sample.twin)
-    )
-    metal = (stored >= CLIPPED) & (stored - twin > 0.5)
-    if not (box := bounding_box(metal, round(REACH_MM / thickness / grid.spacing[2]))):
-        return None
-    stored, twin = (np.clip(volume[box[0]], 0, CLIPPED) for volume in (stored, twin))
-    first, hidden = repaired(stored, metal[box[0]], grid.spacing[:2], MethodOptions())
-    return np.stack([twin, hidden, stored, first])
-
-
-def _error_in_voxels(error: Tensor, hidden: Tensor) -> Tensor:
-    error = error * (0.5 + hidden)
-    return error.abs().mean() + functional.avg_pool2d(error, 4).abs().mean()
-
-
 class VolumeCleaning:
-    """`derive` gives [the target, the hidden share, the uncorrected volume, one or two corrections]."""
-
-    def __init__(
-        self, sources: Sources, derive: Derivation, name: str, measure: Callable[[Tensor, Tensor], Tensor]
-    ) -> None:
-        self._measure = measure
-        training, validation = derived(sources, derive, name)
+    def __init__(self, sources: Sources) -> None:
+        training, validation = derived(sources, _prior_volumes, "first-volumes")
         self._scans = [Patches(stack, patch_chances(*stack[:2]), _PATCH) for stack in training]
         rng = np.random.default_rng(0)
         self._held_out = [
@@ -109,7 +68,7 @@ class VolumeCleaning:
 
     def loss(self, network: nn.Module, batch: Sequence[Tensor]) -> Tensor:
         (patches,) = batch
-        return self._measure(network(patches[:, :4]) - patches[:, 4], patches[:, 3].clamp(0, 1)).mean()
+        return error_along_rays(network(patches[:, :4]) - patches[:, 4], patches[:, 3].clamp(0, 1)).mean()
 
     def validate(self, network: nn.Module) -> float:
         device = device_of(network)
@@ -154,5 +113,5 @@ def _add_lesions(patch: Tensor, rng: np.random.Generator) -> None:
     change = (1.03 - target).clamp(max=0) * (0.5 - outside / 1.5).clamp(0, 1)
     seen = 1 - hidden.clamp(0, 1)
     patch[:2] += change * seen
-    uncorrected += change * (1 - rng.uniform(0, 0.6) * (1 - seen)) * (uncorrected < 0.85 * CLIPPED)
+    uncorrected += change * (1 - rng.uniform(0, 0.6) * (1 - seen)) * (uncorrected < _OPAQUE)
     target += change

@@ -1,0 +1,1 @@
+"""Correcting a volume that came without its views."""

@@ -1,0 +1,133 @@
+"""The steps from a reconstructed volume to a corrected one, when the views are not at hand."""
+
+import math
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from ..errors import InputError
+from ..images import voxels_of
+from ..io.volumes import refuse_projections
+from ..limits import check_volume_size
+from ..masks import mask_on
+from ..methods import MethodOptions, make_projector
+from ..networks.runtime import device_of
+from ..networks.weights import load_network, role_of
+from ..preprocessing.grey_levels import GreyLevels
+from ..progress import Progress, renamed, silent
+from ..reporting import NO_METAL, timed, warn
+from ..result import Result
+from .removal import remove_streaks
+from .search import Unseen, bright_level, find_metal, find_unseen
+from .slices import Slices
+
+_SOFT_TISSUE = 1.2
+"""Times water. No threshold for metal can lie below this."""
+
+
+def correct_volume(
+    image: sitk.Image,
+    *,
+    threshold: float | None = None,
+    given_metal: sitk.Image | np.ndarray | None = None,
+    backend: str | None = None,
+    options: MethodOptions | None = None,
+    progress: Progress = silent,
+) -> Result:
+    """Reduce the metal artifact in a reconstructed volume, keeping its grid, pixel type and grey scale.
+
+    Either of two keywords replaces the search for metal. `given_metal` is its mask, as an image or as an
+    array [z, y, x]. With `threshold`, in the volume's own values, every voxel from there up is metal. The
+    metal keeps its values, and a volume with no metal comes back unchanged.
+    """
+    _check(image, threshold, given_metal)
+    networks = _networks(MethodOptions.of(options, backend))
+    result, mask = _copy_of(image), _copy_of(image, blank=True)
+    if given_metal is not None:
+        voxels_of(mask)[...] = mask_on(image, given_metal)
+    # Streaks lie across the scanner's axis, which is taken to be the grid's axis nearest to z.
+    axis = 2 - int(np.abs(image.GetDirection()[6:]).argmax())
+    arrays = sitk.GetArrayViewFromImage(image), voxels_of(result), voxels_of(mask)
+    values, corrected, metal = (np.moveaxis(array, axis, 0) for array in arrays)
+    spacing = list(image.GetSpacing()[::-1])
+    spacing.insert(0, spacing.pop(axis))
+
+    slices = Slices(values, spacing)
+    grey = slices.grey
+    report: dict[str, Any] = {
+        "warnings": [],
+        "handedness_known": "cbctmar.handedness_known" not in image.GetMetaDataKeys(),
+        "grey_levels": {"air": grey.air, "water": grey.water, "hounsfield": grey == GreyLevels()},
+        "backend": device_of(networks).type,
+    }
+    unseen = Unseen(np.empty((0, 3), int))
+    with timed(report, "segment"):
+        if given_metal is not None:
+            report |= {"threshold": None, "threshold_from": "given mask"}
+        elif threshold is not None:
+            report |= {"threshold": threshold, "threshold_from": "given"}
+            _mark_from(threshold, slices, metal)
+        elif slices.floor < slices.ceiling:
+            report |= {"threshold": bright_level(slices), "threshold_from": "grey levels"}
+            find_metal(slices, networks.finder, metal, renamed(progress, "Finding metal", 0, 0.7))
+            unseen = find_unseen(slices, networks.finder, metal, renamed(progress, "Finding metal", 0.7, 1))
+    voxels, outside = int(np.count_nonzero(metal)), bool(len(unseen.corners))
+    report |= {
+        "metal_found": voxels > 0 or outside,
+        "metal_mm3": round(voxels * math.prod(spacing), 1),
+        "metal_outside": outside,
+    }
+    if report["metal_found"] and slices.floor < slices.ceiling:
+        with timed(report, "inpaint"):
+            step = renamed(progress, "Removing streaks")
+            remove_streaks(slices, networks.estimator, metal, unseen, corrected, step)
+        result.SetMetaData("cbctmar.method", "MAR from the volume alone")
+    else:
+        warn(report, NO_METAL)
+    return Result(result, image, mask, None, report)
+
+
+def _networks(options: MethodOptions) -> Any:
+    """On a GPU if there is one, unless the backend is "cpu"."""
+    if options.backend != "auto":
+        make_projector(options.backend)  # refuses a backend that cannot run
+    weights = options.inpainter_weights
+    if weights and role_of(weights) == "volume cleaner":
+        raise InputError(
+            f"{weights} holds a volume cleaner, which correct-volume no longer has; leave the file out, or "
+            "train new weights with `cbctmar train volume-only --start-from volume-only`."
+        )
+    networks = load_network(weights or "volume-only", role="volume corrector")
+    return networks.cpu() if options.backend == "cpu" else networks
+
+
+def _mark_from(threshold: float, slices: Slices, metal: np.ndarray) -> None:
+    if slices.grey.in_water_units(threshold) < _SOFT_TISSUE:
+        raise InputError(
+            f"A metal threshold of {threshold:g} would take in the soft tissue, near {slices.grey.water:.0f}."
+        )
+    for z in np.flatnonzero(slices.tops >= threshold).tolist():
+        metal[z] = (slices.values[z] >= threshold) & slices.known(z)
+
+
+def _check(image: sitk.Image, threshold: float | None, given_metal: object) -> None:
+    if image.GetDimension() != 3 or image.GetNumberOfComponentsPerPixel() != 1:
+        raise InputError("A volume must have three dimensions and one value for each voxel.")
+    if threshold is not None and not math.isfinite(threshold):
+        raise InputError(f"The metal threshold must be a number, not {threshold}.")
+    if threshold is not None and given_metal is not None:
+        raise InputError("Give either a threshold for the metal or its mask, not both.")
+    check_volume_size(image.GetSize())
+    refuse_projections(image)
+
+
+def _copy_of(image: sitk.Image, *, blank: bool = False) -> sitk.Image:
+    """An image in the same place with the same notes, holding the same voxels or else 8-bit zeros."""
+    copy = sitk.Image(image.GetSize(), sitk.sitkUInt8 if blank else image.GetPixelID())
+    copy.CopyInformation(image)
+    if not blank:
+        voxels_of(copy)[...] = sitk.GetArrayViewFromImage(image)
+    for key in image.GetMetaDataKeys():
+        copy.SetMetaData(key, image.GetMetaData(key))
+    return copy
