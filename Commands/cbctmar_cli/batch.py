@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, progress: Progress) -> int:
-    from cbctmar_training.batch import SUMMARY, correct_cohort
+    from cbctmar.batch.run import SUMMARY, correct_cohort
 
     rows = correct_cohort(
         arguments.cohort,

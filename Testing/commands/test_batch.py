@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cbctmar import InputError, jobs
-from cbctmar_training.batch import Row, write_summary
-from cbctmar_training.cohort import read_cohort
+from cbctmar.batch.cohort import read_cohort
+from cbctmar.batch.run import Row, write_summary
 
 BATCH = "batch cohort -o out --workers 1 --segmenter cmar --inpainter interpolation --voxel 3"
 

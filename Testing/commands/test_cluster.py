@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from cbctmar import InputError
-from cbctmar_training import cluster
+from cbctmar.batch import cluster
 from cbctmar_training.simulation.dataset import read_dataset
 
 pytest.importorskip("distributed")

@@ -19,10 +19,10 @@ import trimesh
 from PIL import Image
 
 import cbctmar
+from cbctmar.batch.cohort import read_cohort
 from cbctmar.io.scan_toml import read_scan_toml
 from cbctmar_cli.main import build_parser, main
 from cbctmar_training import demo
-from cbctmar_training.cohort import read_cohort
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(p for p in ROOT.glob("docs/*.md") if not p.name.startswith("slicer"))]

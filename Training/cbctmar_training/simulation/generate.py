@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from cbctmar import __version__
+from cbctmar.batch.cluster import run_all
 from cbctmar.errors import InputError
 from cbctmar.io.atomic import atomic_path, refuse_occupied, refuse_overwriting
 from cbctmar.progress import Progress, silent
 
-from ..cluster import run_all
 from .dataset import MANIFEST, Entry, read_dataset, read_manifest
 from .implants import KINDS, random_implant
 from .implants.stl import read_stl

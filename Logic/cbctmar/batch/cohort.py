@@ -9,14 +9,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from cbctmar.errors import InputError
-from cbctmar.io.atomic import is_litter
-from cbctmar.io.dicom.files import frame_count, read_tags, reading
-from cbctmar.io.image_files import is_image_file
-from cbctmar.io.image_headers import IMAGE_FORMATS
-from cbctmar.io.scans import input_files
-from cbctmar.io.text import parse_number
-
+from ..errors import InputError
+from ..io.atomic import is_litter
+from ..io.dicom.files import frame_count, read_tags, reading
+from ..io.image_files import is_image_file
+from ..io.image_headers import IMAGE_FORMATS
+from ..io.scans import input_files
+from ..io.text import parse_number
 from .spreadsheet import read_rows
 
 logger = logging.getLogger(__name__)

@@ -10,9 +10,9 @@ from importlib.util import find_spec
 from typing import Any, TypeVar
 from uuid import uuid4
 
-from cbctmar.errors import Cancelled, InputError
-from cbctmar.limits import available_memory
-from cbctmar.progress import thread_count
+from ..errors import Cancelled, InputError
+from ..limits import available_memory
+from ..progress import thread_count
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from cbctmar.errors import InputError
-from cbctmar.io.atomic import atomic_path
-from cbctmar.io.text import read_text
+from ..errors import InputError
+from ..io.atomic import atomic_path
+from ..io.text import read_text
 
 _DELIMITERS = ",;\t"
 _TITLE_LINES = 20
