@@ -13,7 +13,13 @@ MAX_DETECTOR_SIDE = 16_384
 MAX_SCAN_PIXELS = 64 * 10**9
 MAX_VOLUME_SIDE = 8_192
 MAX_VOXELS = 32 * 10**9
+MAX_HEADER_BYTES, MAX_HEADER_LINES = 2**21, 25_000
+MAX_REPORT_BYTES = 2**23
+MAX_ZIP_INDEX_BYTES = 2**23
+MAX_TABLE_BYTES, MAX_TABLE_COLUMNS, MAX_CASES = 2**23, 1_000, 20_000
 
+_MAX_PACKING = 100  # A noisy scan packs about 3 to 1, and one that is mostly padding about 20 to 1.
+_ALWAYS_UNPACKED = 100 * 10**6
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -44,6 +50,18 @@ def check_volume_size(size: Sequence[int]) -> None:
         raise InputError(
             f"{volume}, beyond the limit of {MAX_VOLUME_SIDE:,} a side "
             f"and {MAX_VOXELS // 10**9} billion in all."
+        )
+
+
+def most_unpacked(packed: int) -> int:
+    """The most bytes that a zip archive or a deflated DICOM file of this size may hold."""
+    return max(_MAX_PACKING * packed, _ALWAYS_UNPACKED)
+
+
+def check_unpacked_size(unpacked: int, packed: int, name: str) -> None:
+    if unpacked > most_unpacked(packed):
+        raise InputError(
+            f"{name} unpacks to over {_MAX_PACKING} times its size, beyond the limit; unpack it first."
         )
 
 

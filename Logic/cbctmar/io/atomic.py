@@ -1,8 +1,8 @@
 """Outputs that appear whole or not at all, and never in place of an input."""
 
 import os
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,7 +25,7 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         refuse_special(path)
         # The nearest folder that exists is on the target's own disk, where a move is only a rename.
         home = next(folder for folder in (target, *target.parents) if folder.is_dir())
-        scratch = Path(tempfile.mkdtemp(prefix=".cbctmar-", dir=home))
+        scratch = new_folder(home, ".cbctmar-")
         try:
             yield scratch / target.name
             _publish(scratch / target.name, target)
@@ -33,6 +33,13 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
             shutil.rmtree(scratch, ignore_errors=True)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or 'the disk may be full'}.") from error
+
+
+def new_folder(home: Path, prefix: str) -> Path:
+    """Unlike `mkdtemp`'s, its files inherit the access rights of `home`, which on Windows a move keeps."""
+    folder = home / f"{prefix}{secrets.token_hex(4)}"
+    folder.mkdir()
+    return folder
 
 
 def refuse_overwriting(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
@@ -92,12 +99,12 @@ def _publish(made: Path, target: Path) -> None:
     if len(moves) == 1:
         os.replace(*moves[0])
     else:
-        _move_together(moves, Path(tempfile.mkdtemp(dir=made.parent)))
+        spare = new_folder(made.parent, "old-")
+        move_together([(to, spare / to.name) for _, to in moves if to.exists()] + moves)
 
 
-def _move_together(moves: list[tuple[Path, Path]], spare: Path) -> None:
+def move_together(steps: list[tuple[Path, Path]]) -> None:
     """Make all the moves, or put everything back."""
-    steps = [(to, spare / to.name) for _, to in moves if to.exists()] + moves
     begun = []
     try:
         for step in steps:

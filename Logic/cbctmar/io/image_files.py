@@ -5,7 +5,10 @@ so the bytes on disk are counted against the header before each read and after e
 """
 
 import math
+import os
 import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +24,7 @@ PUBLIC_KEYS = ("cbctmar.handedness_known", "cbctmar.method")
 
 _NIFTI_UNSETTLED = "left and right are not settled"
 _DEFLATE_BEST_RATIO = 1032
+_ALLOW_SKEW = "ITK_NIFTI_SFORM_PERMISSIVE"
 
 
 def is_image_file(path: PathLike) -> bool:
@@ -28,8 +32,13 @@ def is_image_file(path: PathLike) -> bool:
     return image_suffix(path) is not None
 
 
-def read_header(path: PathLike) -> sitk.ImageFileReader:
-    """A reader that knows the image's size and place, once the file is seen to hold that many voxels."""
+def read_header(
+    path: PathLike, check: Callable[[sitk.ImageFileReader], object] = lambda header: None
+) -> sitk.ImageFileReader:
+    """A reader that knows the image's size and place, once the file is seen to hold that many voxels.
+
+    `check` may refuse the header before that, since counting the voxels can mean unpacking them.
+    """
     path = Path(path)
     suffix = image_suffix(path)
     if suffix is None:
@@ -39,8 +48,12 @@ def read_header(path: PathLike) -> sitk.ImageFileReader:
     header.SetFileName(str(path))
     try:
         storage = storage_of(path)
-        header.ReadImageInformation()
+        with _allowing_skew():
+            header.ReadImageInformation()
+        check(header)
         whole = _is_whole(header, storage)
+    except InputError:
+        raise
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
     except (RuntimeError, ValueError) as error:
@@ -55,15 +68,41 @@ def read_image(header: sitk.ImageFileReader) -> sitk.Image:
     """The image behind a header, with only `PUBLIC_KEYS` as its metadata."""
     path = Path(header.GetFileName())
     try:
-        image = header.Execute()
+        with _allowing_skew():
+            image = header.Execute()
     except RuntimeError as error:
         raise InputError(f"{path.name} is truncated or damaged.") from error
     if header.GetImageIO() != "NiftiImageIO" and not _is_intact(image, storage_of(path)):
         raise InputError(f"{path.name} is damaged: its checksum is wrong.")
+    if header.HasMetaDataKey("ITK_sform_corrected") and header.GetMetaData("ITK_sform_corrected") == "YES":
+        _restore_skew(image, header)
     if image.HasMetaDataKey("descrip") and _NIFTI_UNSETTLED in image.GetMetaData("descrip"):
         image.SetMetaData("cbctmar.handedness_known", "false")
     _replace_metadata(image, _public_metadata(image))
     return image
+
+
+@contextmanager
+def _allowing_skew() -> Iterator[None]:
+    """ITK refuses a NIfTI file whose axes are not square, unless told to square them. Then it prints."""
+    was_set, printed = _ALLOW_SKEW in os.environ, sitk.ProcessObject.GetGlobalWarningDisplay()
+    os.environ.setdefault(_ALLOW_SKEW, "YES")
+    sitk.ProcessObject.SetGlobalWarningDisplay(False)
+    try:
+        yield
+    finally:
+        sitk.ProcessObject.SetGlobalWarningDisplay(printed)
+        if not was_set:
+            os.environ.pop(_ALLOW_SKEW, None)
+
+
+def _restore_skew(image: sitk.Image, header: sitk.ImageFileReader) -> None:
+    """Give the image the axes that its file states, in RAS and in the file's unit of length."""
+    rows = np.array([header.GetMetaData(f"srow_{axis}").split()[:3] for axis in "xyz"], np.float64)
+    steps = rows * [[-1], [-1], [1]] * header.GetSpacing()[0] / abs(float(header.GetMetaData("pixdim[1]")))
+    if image.GetDimension() == 3:
+        image.SetSpacing(np.linalg.norm(steps, axis=0).tolist())
+        image.SetDirection((steps / image.GetSpacing()).ravel().tolist())
 
 
 def index_to_lps(image: sitk.Image | sitk.ImageFileReader) -> np.ndarray:
@@ -149,7 +188,7 @@ def _is_whole(header: sitk.ImageFileReader, storage: Storage) -> bool:
     # A whole gzip stream ends with its own length, so only an odd or broken one has to be unpacked.
     if storage.encoding == "zlib" or int.from_bytes(storage.trailer()[4:], "little") == needed % 2**32:
         return True
-    return storage.unpacked_length() >= needed
+    return storage.unpacks_to(needed)
 
 
 def _is_intact(image: sitk.Image, storage: Storage) -> bool:
@@ -161,4 +200,4 @@ def _is_intact(image: sitk.Image, storage: Storage) -> bool:
         same = zlib.crc32(voxels) == int.from_bytes(trailer[:4], "little")
     else:
         same = zlib.adler32(voxels) == int.from_bytes(trailer[4:], "big")
-    return same or storage.unpacked_length() >= voxels.nbytes
+    return same or storage.unpacks_to(voxels.nbytes)

@@ -6,6 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..errors import InputError
+from ..limits import MAX_HEADER_BYTES, MAX_HEADER_LINES
+
 IMAGE_FORMATS = {
     ".nrrd": "NrrdImageIO",
     ".nhdr": "NrrdImageIO",
@@ -16,7 +19,6 @@ IMAGE_FORMATS = {
 }
 DETACHED = (".mhd", ".nhdr")
 
-_LONGEST_HEADER = 1 << 24
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _NRRD_ENCODINGS = {"raw": "raw", "gz": "gzip", "gzip": "gzip"}
 
@@ -40,20 +42,20 @@ class Storage:
             file.seek(-8, os.SEEK_END)
             return file.read()
 
-    def unpacked_length(self) -> int:
-        """The bytes in the compressed streams that are whole and whose checksums hold."""
+    def unpacks_to(self, needed: int) -> bool:
+        """Whether streams that are whole, and whose checksums hold, give these bytes and not far more."""
         assert self.file is not None
         verified = pending = 0
         stream = zlib.decompressobj(_GZIP_OR_ZLIB)
         with self.file.open("rb") as file, suppress(zlib.error):
             file.seek(self.start)
-            while chunk := file.read(1 << 16):
+            while pending < 2 * needed + MAX_HEADER_BYTES and (chunk := file.read(1 << 14)):
                 while chunk:
                     pending += len(stream.decompress(chunk))
                     chunk = stream.unused_data
                     if stream.eof:
                         verified, stream = pending, zlib.decompressobj(_GZIP_OR_ZLIB)
-        return verified
+        return verified >= needed
 
 
 def image_suffix(path: str | os.PathLike[str]) -> str | None:
@@ -99,10 +101,16 @@ def _fields(path: Path, separator: str, *, last: str) -> tuple[dict[str, str], i
     """A text header's fields up to the key `last`, and the offset of the byte that follows."""
     fields = {}
     with path.open("rb") as file:
-        while line := file.readline(_LONGEST_HEADER - file.tell()):
-            key, _, value = os.fsdecode(line).partition(separator)
+        for _ in range(MAX_HEADER_LINES):
+            line = file.readline(MAX_HEADER_BYTES - file.tell())
+            if file.tell() == MAX_HEADER_BYTES:
+                break
+            key, value = os.fsdecode(line).partition(separator)[::2]
             key = "".join(key.lower().split())
             fields[key] = value.strip()
-            if key == last:
-                break
-        return fields, file.tell()
+            if key == last or not line:
+                return fields, file.tell()
+    raise InputError(
+        f"{path.name} is damaged, or its header is beyond the limit of {MAX_HEADER_BYTES >> 20} MB "
+        f"and {MAX_HEADER_LINES:,} lines."
+    )

@@ -8,11 +8,13 @@ import SimpleITK as sitk
 
 from ..preprocessing.values import are_slices
 from ..progress import silent
+from .dicom.sniff import is_zip
 from .image_files import is_image_file, read_header
 from .image_headers import storage_of
+from .report import collecting_warnings
 from .scans import describe_scan
 from .stacks import open_views
-from .volumes import read_volume
+from .volumes import check_volume_header, read_volume
 
 
 def holds_volume(source: Path, reading: Mapping[str, Any]) -> bool:
@@ -30,23 +32,24 @@ def holds_volume(source: Path, reading: Mapping[str, Any]) -> bool:
 
 def volume_files(source: Path) -> list[Path]:
     """What `read_volume` reads: also the voxels beside a header, and the other slices beside one slice."""
-    if not source.is_file():
+    if not source.is_file() or is_zip(source):
         return [source]
     if is_image_file(source):
-        read_header(source)
+        read_header(source, check_volume_header)
         return [source, storage_of(source).file or source]
 
     from .dicom.files import path_of
     from .dicom.series import find_series
 
-    return [source, *{path_of(one.tags) for series in find_series(source) for one in series}]
+    return [source, *{path_of(one.tags) for series in find_series(source).series for one in series}]
 
 
 def describe_source(source: Path, reading: Mapping[str, Any]) -> dict[str, Any]:
     """Its "kind", what is understood, what is "missing", and any "warnings". No patient data."""
     if not holds_volume(source, reading):
         return {"kind": "scan", **describe_scan(source, **reading)}
-    image = read_volume(source, series=reading.get("series"))
+    with collecting_warnings(warnings := list[str]()):
+        image = read_volume(source, series=reading.get("series"), allow_missing=True)
     values = sitk.GetArrayViewFromImage(image)
     return {
         "kind": "volume",
@@ -58,5 +61,5 @@ def describe_source(source: Path, reading: Mapping[str, Any]) -> dict[str, Any]:
         "lowest": values.min(),
         "highest": values.max(),
         "missing": [],
-        "warnings": [],
+        "warnings": warnings,
     }

@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..limits import check_memory, check_volume_size
 from ..progress import Progress, silent
 from .atomic import PathLike, is_litter, refuse_occupied, refuse_overwriting
-from .dicom.sniff import is_dicom, is_scan_file
+from .dicom.sniff import is_dicom, is_scan_file, is_zip
 from .image_files import is_image_file, read_header, read_image, voxel_bytes, write_image
 from .image_headers import DETACHED, IMAGE_FORMATS, headers_of, image_suffix
 
@@ -19,12 +19,17 @@ _USE_CORRECT = "use 'cbctmar correct' or 'cbctmar reconstruct' for projections"
 
 
 def read_volume(
-    path: PathLike, *, series: int | str | None = None, progress: Progress = silent
+    path: PathLike,
+    *,
+    series: int | str | None = None,
+    allow_missing: bool = False,
+    progress: Progress = silent,
 ) -> sitk.Image:
-    """Read an NRRD, MHA or NIfTI file, a DICOM folder, a multi-frame DICOM file or one slice's series.
+    """Read an NRRD, MHA or NIfTI file, or DICOM as a folder, a zip, a multi-frame file or one slice.
 
     `series` picks one of a folder's several series, by its listed number or its UID. A volume from DICOM
-    remembers its source, so that `write_volume` can file the result under the same patient and study.
+    remembers its source, so that `write_volume` can file the result under the same patient and study, with
+    each slice where it was. A series whose numbers show that slices are missing needs `allow_missing`.
     """
     path = Path(path)
     if not path.exists():
@@ -36,9 +41,9 @@ def read_volume(
     from .dicom.volume_in import read_series
 
     found = find_series(path, progress=progress)
-    if not found:
+    if not found.series:
         raise InputError(_why_no_volume(path))
-    return read_series(choose_series(found, series), progress=progress)
+    return read_series(choose_series(found, series), allow_missing=allow_missing, progress=progress)
 
 
 def write_volume(
@@ -58,8 +63,12 @@ def write_volume(
         write_image(_without_shear(image) if nifti else image, path)
         return
 
+    from .dicom.series import MOST_SKEW
     from .dicom.volume_out import write_dicom
 
+    along_row, down_column, _ = np.reshape(image.GetDirection(), (3, 3)).T
+    if abs(along_row @ down_column) >= MOST_SKEW:
+        image = _without_shear(image)
     if like is None and image.HasMetaDataKey("cbctmar.source"):
         like = image.GetMetaData("cbctmar.source") or None
     refuse_overwriting([path], [like])
@@ -121,24 +130,31 @@ def _has_extension(path: PathLike) -> bool:
 
 
 def _read_image_file(path: Path) -> sitk.Image:
-    header = read_header(path)
+    header = read_header(path, check_volume_header)
     size = header.GetSize()
-    if len(size) < 3 or math.prod(size[3:]) > 1 or header.GetNumberOfComponents() > 1:
-        raise InputError(
-            f"{path.name} is not a 3D volume with one value a voxel: it has {' x '.join(map(str, size))} "
-            f"voxels of {header.GetNumberOfComponents()}."
-        )
-    check_volume_size(size[:3])
-    check_memory(voxel_bytes(header), "crop the volume")
     if len(size) > 3:
         header.SetExtractSize([*size[:3], *[0] * (len(size) - 3)])
     return read_image(header)
+
+
+def check_volume_header(header: sitk.ImageFileReader) -> None:
+    """Refuse an image file that is no volume, or too large a one."""
+    size, name = header.GetSize(), Path(header.GetFileName()).name
+    if len(size) < 3 or math.prod(size[3:]) > 1 or header.GetNumberOfComponents() > 1:
+        raise InputError(
+            f"{name} is not a 3D volume with one value a voxel: it has {' x '.join(map(str, size))} "
+            f"voxels of {header.GetNumberOfComponents()}."
+        )
+    check_volume_size(size[:3])
+    check_memory(voxel_bytes(header), f"crop {name}")
 
 
 def _why_no_volume(path: Path) -> str:
     files = [file for file in path.iterdir() if not is_litter(file)] if path.is_dir() else [path]
     if any(map(is_scan_file, files)):
         return f"{path} looks like projections, not a DICOM, NRRD, MHA or NIfTI volume; {_USE_CORRECT}."
+    if any(map(is_zip, files)):
+        return f"{path} holds no DICOM series; a zip is read if it is named itself and holds DICOM files."
     if not path.is_dir():
         return f"{path} is not a DICOM, NRRD, MHA or NIfTI volume."
     if any(map(is_image_file, files)):
@@ -147,14 +163,21 @@ def _why_no_volume(path: Path) -> str:
 
 
 def _without_shear(image: sitk.Image) -> sitk.Image:
-    """A tilted gantry's slices slid onto a rectangular grid, since ITK's NIfTI cannot hold a shear."""
+    """The image on a rectangular grid, resampled only if squaring its axes would move a voxel off itself."""
     direction = np.reshape(image.GetDirection(), (3, 3))
-    if np.allclose(direction.T @ direction, np.eye(3), atol=1e-4):
+    if np.allclose(direction.T @ direction, np.eye(3), atol=1e-6):
         return image
     square, steps = np.linalg.qr(direction * image.GetSpacing())
     square, steps = square * np.sign(np.diag(steps)), steps * np.sign(np.diag(steps))[:, None]
     reach = steps * (np.array(image.GetSize()) - 1)
     low, high, spacing = np.minimum(reach, 0).sum(axis=1), np.maximum(reach, 0).sum(axis=1), np.diag(steps)
+    if (high - low - np.diag(reach) < spacing).all():  # Half of that shift falls to each end.
+        result = sitk.Image(image)
+        result.MakeUnique()
+        result.SetOrigin((image.GetOrigin() + square @ (low + high - np.diag(reach)) / 2).tolist())
+        result.SetSpacing(spacing.tolist())
+        result.SetDirection(square.ravel().tolist())
+        return result
     result = sitk.Resample(
         image,
         size=[math.ceil(n - 1e-6) + 1 for n in (high - low) / spacing],

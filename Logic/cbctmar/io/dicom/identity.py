@@ -1,23 +1,25 @@
 """Whose images an exported series holds, and what it says of itself."""
 
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import SimpleITK as sitk
 from pydicom import Dataset, config, uid
-from pydicom.valuerep import validate_value
+from pydicom.valuerep import STR_VR, validate_value
 
 from ... import __version__
 from ...errors import InputError
 from ..atomic import PathLike
-from .files import frame_count, path_of, read_tags, reading
-from .series import files_under, is_projection
+from .files import frame_count, frame_value, read_tags, reading
+from .listing import files_at, size_of
+from .series import is_projection
 
 RESEARCH = "Made by CBCTMetalMAR: research software, not a medical device."
 UNSETTLED = "Left and right are not settled by the input: the image may be mirrored."
 
-# Tags are copied by name, so that nothing private or stale comes along.
+# Tags are copied by name or by group, so that nothing private or stale comes along.
 _IDENTIFIERS = ("SpecificCharacterSet", "PatientName", "PatientID", "StudyInstanceUID", "AccessionNumber")
 _REQUIRED = (
     "PatientBirthDate",
@@ -29,12 +31,17 @@ _REQUIRED = (
     "PatientPosition",
     "KVP",
 )
+_KEPT_GROUPS = (
+    0x0010,
+    0x0012,
+    0x0032,
+    0x0038,
+)  # The patient, the trial and anonymisation, the study, the visit.
 _OPTIONAL = (
-    "IssuerOfPatientID",
-    "PatientAge",
-    "PatientSize",
-    "PatientWeight",
-    "StudyDescription",
+    *("StudyDescription", "InstitutionName", "InstitutionalDepartmentName", "PerformingPhysicianName"),
+    *("BodyPartExamined", "AnatomicRegionSequence", "ProtocolName", "ContrastBolusAgent"),
+    *("AcquisitionDate", "AcquisitionTime", "BurnedInAnnotation", "RecognizableVisualFeatures"),
+    "LongitudinalTemporalInformationModified",
     "LossyImageCompressionRatio",
     "LossyImageCompressionMethod",
     "LossyImageCompression",
@@ -97,10 +104,12 @@ def is_our_volume(path: Path) -> bool:
 
 
 def _source_tags(path: Path) -> Dataset:
-    if not path.exists():
+    files, images = list(files_at(path)), list[Dataset]()
+    if not files and not path.exists():
         raise InputError(f"{path}, whose patient and study the DICOM output is to keep, does not exist.")
-    files = files_under(path) if path.is_dir() else [path]
-    images = [tags for tags in map(read_tags, files) if tags is not None]
+    for file in files:
+        with suppress(InputError):
+            images += filter(None, [read_tags(file)])
     if not images:
         raise InputError(f"{path} holds no DICOM image to take the patient and study from.")
     with reading(path):
@@ -113,21 +122,31 @@ def _source_tags(path: Path) -> Dataset:
 
 def _join(tags: Dataset, source: Dataset) -> None:
     tags.PatientName = tags.PatientID = None
-    copied = [*_IDENTIFIERS, *(keyword for keyword in (*_REQUIRED, *_OPTIONAL) if _is_valid(source, keyword))]
+    grouped = [tag for tag in sorted(source.keys()) if tag.group in _KEPT_GROUPS and tag.element]
+    wanted: list[str | int] = [*_REQUIRED, *_OPTIONAL, *grouped]
+    copied = [*_IDENTIFIERS, *(key for key in wanted if _is_valid(source, key))]
     # A volume that was reconstructed from projections has coordinates of its own.
     if not is_projection(source):
         copied += ["FrameOfReferenceUID", "PositionReferenceIndicator"]
-    if source.get("Laterality") in ("L", "R"):
-        copied += ["Laterality", "BodyPartExamined"]
-    if source.get("DeidentificationMethod"):
-        copied += ["PatientIdentityRemoved", "DeidentificationMethod"]
-    for keyword in copied:
-        if source.get(keyword):
-            tags[keyword] = source[keyword]
+    for key in copied:
+        if key in source and not source[key].is_empty:
+            tags[key] = source[key]
+    tags.remove_private_tags()
+    sides = source.get("Laterality"), source.get("ImageLaterality")
+    side = next((letter for letter in sides if letter in ("L", "R", "B", "U")), None)
+    side = side or frame_value(source, 0, "FrameAnatomySequence", "FrameLaterality")
+    if side in ("L", "R"):
+        tags.Laterality = side
+    elif "BodyPartExamined" in tags or "AnatomicRegionSequence" in tags:
+        # Laterality is required for a paired part and forbidden for others, unless the image has its own.
+        del tags.Laterality
+        tags.ImageLaterality = side
+    if tags.get("PatientIdentityRemoved") == "YES" and "DeidentificationMethodCodeSequence" not in tags:
+        tags.setdefault("DeidentificationMethod", "UNKNOWN")
     if tags.PatientSex not in ("M", "F", "O"):
         tags.PatientSex = None
     if tags.get("LossyImageCompression") == "01":
-        ratio = frame_count(source) * source.Rows * source.Columns * 2 / path_of(source).stat().st_size
+        ratio = frame_count(source) * source.Rows * source.Columns * 2 / size_of(source.file)
         tags.setdefault("LossyImageCompressionRatio", f"{max(ratio, 1):.3g}")
         tags.setdefault("LossyImageCompressionMethod", "UNKNOWN")
     number = source.get("SeriesNumber")
@@ -141,12 +160,12 @@ def _join(tags: Dataset, source: Dataset) -> None:
         tags.RelatedSeriesSequence = [related]
 
 
-def _is_valid(source: Dataset, keyword: str) -> bool:
+def _is_valid(source: Dataset, keyword: str | int) -> bool:
     """Anonymisers leave words where dates belong, and an archive would refuse the series for it."""
     try:
         element = source[keyword]
         for value in element.value if element.VM > 1 else [element.value]:
-            validate_value(element.VR, str(value), config.RAISE)
-    except (KeyError, ValueError):
+            validate_value(element.VR, str(value) if element.VR in STR_VR else value, config.RAISE)
+    except Exception:  # pydicom has many ways to fail on a malformed tag.
         return False
     return True

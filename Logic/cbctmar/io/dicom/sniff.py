@@ -1,6 +1,12 @@
 """Telling DICOM files from others, without the cost of importing pydicom."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .listing import File
 
 _SCAN_SUFFIXES = (".toml", ".xtekct", ".tif", ".tiff", ".png", ".npy", ".xim", ".hnd", ".his", ".ompl")
 
@@ -10,7 +16,11 @@ def is_scan_file(path: Path) -> bool:
     return path.suffix.lower() in _SCAN_SUFFIXES
 
 
-def is_dicom(path: Path) -> bool:
+def is_zip(path: Path) -> bool:
+    return path.suffix.lower() == ".zip" and path.is_file()
+
+
+def is_dicom(path: File) -> bool:
     """Whether the file has DICOM's magic word or, as old files do, starts straight with its first tags."""
     with path.open("rb") as file:
         start = file.read(132)

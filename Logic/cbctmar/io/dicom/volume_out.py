@@ -15,12 +15,18 @@ from ...progress import Progress, silent, tracked
 from ..atomic import PathLike, atomic_path
 from .files import discreetly
 from .identity import derived_identity, item
+from .spacing import Place, remembered_places
 
 logger = logging.getLogger(__name__)
 
 _AIR_HU = -1000
 _COARSEST_STEP_HU = 4
+_FEWEST_LEVELS = 256
 _LARGEST_ELEMENT = 2**32 - 2
+_NOT_ENHANCED = (
+    *("KVP", "Laterality", "ImageLaterality", "AnatomicRegionSequence", "ContrastBolusAgent"),
+    *("AcquisitionNumber", "AcquisitionDate", "AcquisitionTime", "DerivationDescription"),
+)
 
 
 @dataclass(frozen=True)
@@ -28,15 +34,18 @@ class _Packing:
     """How HU fit into 16 bits."""
 
     dtype: np.dtype
-    slope: int = 1
+    slope: float = 1
     intercept: int = 0
 
     @classmethod
     def of(cls, voxels: np.ndarray) -> "_Packing":
         low, high = float(np.fmin.reduce(voxels, axis=None)), float(np.fmax.reduce(voxels, axis=None))
+        if max(-low, high) < _FEWEST_LEVELS and (voxels != np.rint(voxels)).any():
+            # These are not HU, and whole numbers would flatten them.
+            return cls(np.dtype("<i2"), 10.0 ** math.ceil(math.log10(max(-low, high, 1e-6) / 32767)))
         if not high > 32767:
             return cls(np.dtype("<i2"))
-        intercept = math.floor(min(max(low, -32768), -1024) / _COARSEST_STEP_HU) * _COARSEST_STEP_HU
+        intercept = math.floor(min(max(low, -32768), 0) / _COARSEST_STEP_HU) * _COARSEST_STEP_HU
         # Coarser steps would cost the tissue more than the metal's peak is worth.
         slope = next((n for n in (1, 2) if high - intercept <= 65535 * n), _COARSEST_STEP_HU)
         if high > (top := 65535 * slope + intercept):
@@ -50,7 +59,7 @@ class _Packing:
         return np.rint(steps.clip(limits.min, limits.max)).astype(self.dtype).tobytes()
 
     def rescale(self) -> Dataset:
-        return item(RescaleIntercept=self.intercept, RescaleSlope=self.slope, RescaleType="HU")
+        return item(RescaleIntercept=self.intercept, RescaleSlope=f"{self.slope:g}", RescaleType="HU")
 
 
 def write_dicom(
@@ -63,14 +72,14 @@ def write_dicom(
     packing = _Packing.of(voxels)
     direction = np.reshape(image.GetDirection(), (3, 3))
     rise = image.GetSpacing()[2] * float(np.linalg.det(direction))
-    # Readers stack slices along the normal of their plane.
-    order = range(len(voxels))[:: 1 if rise > 0 else -1]
-    positions = [_decimals(*image.TransformIndexToPhysicalPoint((0, 0, k))) for k in order]
-    measures = item(
-        PixelSpacing=_decimals(*image.GetSpacing()[1::-1]),
-        SliceThickness=_decimals(abs(rise)),
-        SpacingBetweenSlices=_decimals(abs(rise)),
-    )
+    uneven = remembered_places(image)
+    places = uneven or [Place(k, (0, 0, k), abs(rise)) for k in range(len(voxels))]
+    places = places[:: 1 if rise > 0 else -1]  # Readers stack slices along the normal of their plane.
+    order = [place.plane for place in places]
+    positions = [_decimals(*image.TransformContinuousIndexToPhysicalPoint(place.at)) for place in places]
+    spacing = {"PixelSpacing": _decimals(*image.GetSpacing()[1::-1])}
+    spacing |= {} if uneven else {"SpacingBetweenSlices": _decimals(abs(rise))}
+    measures = [item(**spacing, SliceThickness=_decimals(place.thickness)) for place in places]
     orientation = item(ImageOrientationPatient=_decimals(*direction.T[:2].ravel()))
 
     with discreetly(), atomic_path(path) as temporary:
@@ -83,10 +92,11 @@ def write_dicom(
             )
             _save(tags, uid.EnhancedCTImageStorage, 1, temporary)
             return
-        for part in (measures, orientation, packing.rescale(), _window()):
+        for part in (orientation, packing.rescale(), _window()):
             tags.update(part)
         temporary.mkdir()
         for number, k in enumerate(tracked(order, "Writing DICOM", progress), 1):
+            tags.update(measures[number - 1])
             tags.ImagePositionPatient = positions[number - 1]
             tags.PixelData = packing.pack(voxels[k])
             _save(tags, uid.CTImageStorage, number, temporary / f"CT{number:05d}.dcm")
@@ -114,7 +124,7 @@ def _pixel_format(shape: tuple[int, ...], packing: _Packing) -> Dataset:
 
 
 def _enhance(
-    tags: Dataset, positions: list[list[str]], measures: Dataset, orientation: Dataset, rescale: Dataset
+    tags: Dataset, positions: list[list[str]], measures: list[Dataset], orientation: Dataset, rescale: Dataset
 ) -> None:
     """Turn a slice's tags into those of an Enhanced CT image."""
     kind = ["DERIVED", "PRIMARY", "VOLUME", "NONE"]  # This class of image allows no SECONDARY.
@@ -125,11 +135,13 @@ def _enhance(
     }
     organization = uid.generate_uid(None)
     region = item(CodeValue="38266002", CodingSchemeDesignator="SCT", CodeMeaning="Entire body")
-    anatomy = item(AnatomicRegionSequence=[region], FrameLaterality=tags.get("Laterality") or "U")
-    for keyword in ("KVP", "Laterality", "BodyPartExamined", "AcquisitionNumber", "DerivationDescription"):
+    anatomy = item(
+        AnatomicRegionSequence=list(tags.get("AnatomicRegionSequence") or [region])[:1],
+        FrameLaterality=tags.get("Laterality") or tags.get("ImageLaterality") or "U",
+    )
+    for keyword in _NOT_ENHANCED:
         tags.pop(keyword, None)
     shared = item(
-        PixelMeasuresSequence=[measures],
         PlaneOrientationSequence=[orientation],
         PixelValueTransformationSequence=[rescale],
         FrameVOILUTSequence=[_window()],
@@ -144,6 +156,9 @@ def _enhance(
         )
         for n, position in enumerate(positions, 1)
     ]
+    alike = all(measure == measures[0] for measure in measures)
+    for groups, measure in zip([shared] if alike else frames, measures, strict=False):
+        groups.PixelMeasuresSequence = [measure]
     index = item(
         DimensionOrganizationUID=organization,
         DimensionIndexPointer="InStackPositionNumber",
@@ -156,7 +171,7 @@ def _enhance(
             NumberOfFrames=len(positions),
             DeviceSerialNumber="none",
             ContentQualification="RESEARCH",
-            BurnedInAnnotation="NO",
+            BurnedInAnnotation=tags.get("BurnedInAnnotation") or "NO",
             LossyImageCompression=tags.get("LossyImageCompression") or "00",
             PresentationLUTShape="IDENTITY",
             AcquisitionContextSequence=[],
