@@ -9,9 +9,10 @@ from typing import Any
 
 import cbctmar
 
+from .io.image_files import is_image_file
 from .io.outputs import Outputs, check_writable, write_together
 from .io.picture import check_picture_path, comparison, write_picture
-from .io.report import check_report_path, write_report
+from .io.report import check_report_path, collecting_warnings, ending_of, write_report
 from .io.scans import input_files, read_scan
 from .io.sources import volume_files
 from .io.stacks import check_stack_output, read_trace, write_stack
@@ -68,7 +69,7 @@ def correct(job: Job, progress: Progress = silent) -> Finished:
 
 def correct_volume(job: Job, progress: Progress = silent) -> Finished:
     run = _Run("correct-volume", job, check_volume_output, volume_files(job.source))
-    image = run.read(read_volume, progress)
+    image = run.read(partial(read_volume, allow_missing=not is_image_file(job.outputs.main)), progress)
     result = cbctmar.correct_volume(image, **job.processing, progress=progress)
     dicom = image.GetMetaData("cbctmar.source") if image.HasMetaDataKey("cbctmar.source") else None
     return run.finish(result.report, _volumes(result, job.outputs, progress), dicom)
@@ -97,7 +98,8 @@ def convert(
 ) -> None:
     check_volume_output(output)
     check_writable([output], [*volume_files(source), like])
-    write_volume(read_volume(source, series=series, progress=progress), output, like=like, progress=progress)
+    image = read_volume(source, series=series, allow_missing=not is_image_file(output), progress=progress)
+    write_volume(image, output, like=like, progress=progress)
 
 
 class _Run:
@@ -109,6 +111,7 @@ class _Run:
         self._started = self._lap_started = time.perf_counter()
         self._command, self._job = command, job
         self._seconds: dict[str, float] = {}
+        self._warnings: list[str] = []
         outputs, options = job.outputs, job.processing.get("options")
         weights = [options.segmenter_weights, options.inpainter_weights] if options else []
         check_writable(outputs.paths, [*inputs, job.trace, *weights])
@@ -125,7 +128,8 @@ class _Run:
                 check(path)
 
     def read(self, reader: Callable[..., Any], progress: Progress) -> Any:
-        loaded = reader(self._job.source, **self._job.reading, progress=progress)
+        with collecting_warnings(self._warnings):
+            loaded = reader(self._job.source, **self._job.reading, progress=progress)
         self._lap("read")
         return loaded
 
@@ -134,14 +138,17 @@ class _Run:
         job = self._job
         given = {**job.reading, **job.processing, **({"trace": job.trace} if job.trace else {})}
         report = {"command": self._command, **job.notes, "given": given, "warnings": [], **findings}
+        report["output_format"] = ending_of(job.outputs.main)
 
         def write_last(path: Path) -> None:
             self._lap("write")
             total = round(time.perf_counter() - self._started, 3)
             report["seconds"] = {**findings.get("seconds", {}), **self._seconds, "total": total}
+            report["warnings"] = list(dict.fromkeys([*self._warnings, *report["warnings"]]))
             write_report(report, path)
 
-        write_together({**writers, job.outputs.report_file: write_last})
+        with collecting_warnings(self._warnings):
+            write_together({**writers, job.outputs.report_file: write_last})
         return Finished(report, dicom)
 
     def _lap(self, name: str) -> None:
