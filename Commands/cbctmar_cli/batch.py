@@ -26,7 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, progress: Progress) -> int:
-    from cbctmar.batch.run import SUMMARY, correct_cohort
+    from cbctmar.batch import correct_cohort
+    from cbctmar.batch.summary import SUMMARY
 
     rows = correct_cohort(
         arguments.cohort,

@@ -15,7 +15,7 @@ from PIL import Image
 
 from cbctmar import InputError, jobs
 from cbctmar.batch.cohort import read_cohort
-from cbctmar.batch.run import Row, write_summary
+from cbctmar.batch.summary import Row, write_summary
 
 BATCH = "batch cohort -o out --workers 1 --segmenter cmar --inpainter interpolation --voxel 3"
 

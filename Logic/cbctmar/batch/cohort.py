@@ -1,37 +1,48 @@
 """The cases of a cohort, from a folder or from a table as a spreadsheet saves it."""
 
 import logging
+import os
 import re
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
 from ..io.atomic import is_litter
-from ..io.dicom.files import frame_count, read_tags, reading
+from ..io.dicom.files import frame_count, path_of, reading
+from ..io.dicom.series import series_among
+from ..io.dicom.sniff import is_dicom, is_scan_file, is_zip
 from ..io.image_files import is_image_file
-from ..io.image_headers import IMAGE_FORMATS
+from ..io.image_headers import IMAGE_FORMATS, storage_of
 from ..io.scans import input_files
-from ..io.text import parse_number
+from ..io.text import is_number
+from ..limits import MAX_CASES
+from .columns import NAME_COLUMNS, SOURCE_COLUMNS, Column, path_in
+from .record import EARLIER, RECORD
 from .spreadsheet import read_rows
+from .summary import SHEET, SUMMARY
 
 logger = logging.getLogger(__name__)
 
-_CASE_SUFFIXES = (*IMAGE_FORMATS, ".toml", ".xtekct", ".tif", ".tiff", ".npy", ".dcm")
-_SOURCE_COLUMNS = ("scan", "volume", "path", "source", "input", "file", "folder")
-_NAME_COLUMNS = ("name", "id", "case")
-_GROUPED = {
-    **dict.fromkeys(("sod", "sdd"), r"[12][.,]\d{3}"),
-    **dict.fromkeys(("flat", "dark", "threshold"), r"[1-9]\d?[.,]\d{3}"),
-}
-"""Numbers that are as likely to have a thousands separator as three decimals."""
-_RESERVED = re.compile(
-    r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)|summary\.csv$|contact-sheet\.jpg$", re.IGNORECASE
+_CASE_SUFFIXES = (
+    *IMAGE_FORMATS,
+    *(".toml", ".xtekct", ".tif", ".tiff", ".npy", ".dcm", ".ima", ".zip", ".h5", ".hdf5", ".nx", ".nxs"),
 )
-"""Windows' devices, and the files that `batch` writes beside the cases."""
+_NOTES = (".txt", ".md", ".log", ".pdf", ".csv", ".tsv", ".xlsx", ".docx", ".json", ".xml", ".html", ".jpg")
+_MOST_PREVIEWS = 5  # More pictures than this beside a volume are the views that it was made from.
+_TOTAL = re.compile(
+    r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt(ergebnis)?|count|average|mean|n ?=)"
+    r"( (of )?(cases|scans|volumes|files|rows|patients|général|general))?"
+    r"([\s:=(]+\d+( \w+)?\)?|(?<==)\d+|\s*:)?",
+    re.IGNORECASE,
+)
+_RESERVED = re.compile(
+    rf"(con|prn|aux|nul|com\d|lpt\d)(\.|$)|({SUMMARY}|{SHEET}|{RECORD}|{EARLIER}\d+)$", re.IGNORECASE
+)
+"""Windows' devices, and what `batch` writes beside the cases."""
 
 
 @dataclass(frozen=True)
@@ -51,35 +62,69 @@ def read_cohort(path: Path, *, skip: Path | None = None) -> list[Case]:
     cases = _from_folder(path.resolve(), skip) if path.is_dir() else _from_table(path.absolute())
     if not cases:
         raise InputError(f"{path} holds no scans or volumes.")
+    if len(cases) > MAX_CASES:
+        raise InputError(f"{path} holds {len(cases):,} cases, beyond the limit of {MAX_CASES:,}.")
     return _named_apart(cases)
 
 
 def _from_folder(folder: Path, skip: Path | None) -> list[Case]:
-    entries = sorted(entry for entry in folder.iterdir() if not is_litter(entry))
-    entries = [entry for entry in entries if skip is None or entry.resolve() != skip.resolve()]
-    entries = [entry for entry in entries if _could_be_case(entry)]
     if (folder / "scan.toml").is_file():
         raise InputError(
             f"{folder} is one scan, not a cohort; use 'cbctmar correct', or name the folder above."
         )
-    described: set[Path] = set()
-    for entry in entries:
+    entries = [entry for entry in _visible(folder) if skip is None or entry.resolve() != skip.resolve()]
+    parts = {part.resolve() for entry in entries for part in _parts_of(entry)}
+    entries = [entry for entry in entries if entry.resolve() not in parts and not _is_output(entry)]
+    dicom = set(filter(_is_dicom, entries))
+    sources = {entry for entry in entries if entry not in dicom and _could_be_case(entry)}
+    if others := [
+        e.name for e in entries if e not in dicom and e not in sources and e.suffix.lower() not in _NOTES
+    ]:
+        listed = ", ".join([*others[:10], *["..."] * (len(others) > 10)])
+        logger.warning("These files are of no known kind and are not cases: %s.", listed)
+    return [_case_at(entry) for entry in sorted(sources | _one_of_each_series(sorted(dicom)))]
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(entry for entry in folder.iterdir() if not is_litter(entry) and entry.name != "__MACOSX")
+
+
+def _is_output(entry: Path) -> bool:
+    return os.path.exists(entry / RECORD) and os.path.exists(entry / SUMMARY)
+
+
+def _parts_of(entry: Path) -> set[Path]:
+    """The other files and folders that a description or a header names."""
+    files: list[Path] = []
+    with suppress(ValueError, OSError):  # The case reports this itself when it runs.
         if entry.suffix.lower() in (".toml", ".xtekct"):
-            with suppress(InputError, OSError):  # the case reports this itself when it runs
-                files = [file.resolve() for file in input_files(entry) if file.resolve() != entry.resolve()]
-                described.update(files, (file.parent for file in files))
-    firsts = {_identity(entry): entry for entry in reversed(entries) if entry.resolve() not in described}
-    return [_case_at(entry) for entry in sorted(firsts.values())]
+            files = input_files(entry)
+        elif entry.is_file() and is_image_file(entry):
+            files = [storage_of(entry).file or entry]
+    return {part for file in files if file.resolve() != entry.resolve() for part in (file, file.parent)}
 
 
-def _identity(entry: Path) -> object:
-    """The same for the loose slices of one DICOM series, any of which stands for them all."""
-    with suppress(InputError):
-        tags = read_tags(entry) if entry.suffix.lower() == ".dcm" and entry.is_file() else None
-        with reading(entry):
-            if tags is not None and frame_count(tags) == 1:
-                return tags.get("SeriesInstanceUID") or entry
-    return entry
+def _is_dicom(entry: Path) -> bool:
+    with suppress(OSError):
+        return entry.is_file() and is_dicom(entry)
+    return False
+
+
+def _one_of_each_series(files: list[Path]) -> set[Path]:
+    """Any one of a series' loose slices or views stands for them all. A file that is in none is a case."""
+    images, found = series_among(files)
+    volumes = {min(path_of(one.tags) for one in series) for series in found.series}
+    stacked = [one.tags for series in found.series for one in series]
+    with reading(Path()):
+        covered = {str(tags.get("SeriesInstanceUID")) for tags in stacked}
+        others: dict[object, Path] = {}
+        for tags in [*images, *(reject.tags for reject in found.rejects if reject.tags)]:
+            series = str(tags.get("SeriesInstanceUID"))
+            if frame_count(tags) > 1 and "ConcatenationUID" not in tags:
+                others[path_of(tags)] = path_of(tags)
+            elif series not in covered:
+                others.setdefault(series, path_of(tags))
+    return {*volumes, *others.values(), *(reject.path for reject in found.rejects if not reject.tags)}
 
 
 def _case_at(entry: Path) -> Case:
@@ -87,8 +132,11 @@ def _case_at(entry: Path) -> Case:
     source = entry
     if entry.is_dir():
         with suppress(OSError):
-            inside = [file for file in entry.iterdir() if not is_litter(file) and _could_be_case(file)]
-            source = inside[0] if len(inside) == 1 and is_image_file(inside[0]) else entry
+            files = _visible(entry)
+            inside = list(islice((file for file in files if _could_be_case(file) or _is_dicom(file)), 2))
+            views = sum(map(is_scan_file, files)) > _MOST_PREVIEWS
+            if len(inside) == 1 and not views and (is_image_file(inside[0]) or is_zip(inside[0])):
+                source = inside[0]
     geometry = source.with_name(f"{_stem(source)}.xml")
     return Case(_stem(entry), source, {"geometry": geometry} if geometry.is_file() else {})
 
@@ -100,87 +148,61 @@ def _could_be_case(entry: Path) -> bool:
 def _from_table(table: Path) -> list[Case]:
     if table.suffix.lower() not in (".csv", ".tsv", ".txt"):
         raise InputError(f"A cohort is a folder or a .csv file, which {table.name} is not.")
-    known = {*_parsers(table.parent), *_SOURCE_COLUMNS, *_NAME_COLUMNS}
 
     def is_header(row: list[str]) -> bool:
         """One name is too few, since a title may say "Source" and a scan may be named "scan"."""
-        names = known.intersection(_column_names(row))
-        return len(names) > 1 and not names.isdisjoint(_SOURCE_COLUMNS)
+        names = {column.name for column in map(Column.of, row) if column.is_known}
+        return len(names) > 1 and not names.isdisjoint(SOURCE_COLUMNS)
 
     rows = read_rows(table, is_header=is_header)
     if not rows:
         return []
-    header = _column_names(rows[0])
-    if not set(header) & set(_SOURCE_COLUMNS):
+    first, *body = rows
+    header = list(map(Column.of, first))
+    if not any(column.name in SOURCE_COLUMNS for column in header):
         if any(any(row[1:]) for row in rows):
             raise InputError(f"The first row of {table.name} must name its columns, one of them 'scan'.")
-        header, rows = ["scan"], [[], *rows]
-    if twice := [name for name, times in Counter(header).items() if name and times > 1]:
+        header, first, body = [Column("scan")], [], rows
+    if twice := [name for name, times in Counter(c.name for c in header).items() if name and times > 1]:
         raise InputError(f"{table.name} has two columns named {twice[0]!r}.")
-    if unknown := [name for name in header if name and name not in known]:
+    for column in header:
+        column.check()
+    if unknown := [column.name for column in header if column.name and not column.is_known]:
         logger.warning("These columns are not settings and are ignored: %s.", ", ".join(unknown))
-    return [_case(header, row, table.parent, number) for number, row in enumerate(rows[1:], 1)]
+    repeats_header = len(first) > 1
+    cases = (
+        _case(header, row, table.parent, number)
+        for number, row in enumerate(body, 1)
+        if row != first or not repeats_header
+    )
+    return list(filter(None, cases))
 
 
-def _column_names(row: list[str]) -> list[str]:
-    return [re.sub(r"[\s-]+", "_", re.sub(r"\(.*\)|\[.*\]", "", cell).strip(" -").lower()) for cell in row]
-
-
-def _case(header: list[str], row: list[str], home: Path, number: int) -> Case:
-    cells = {name: cell for name, cell in zip(header, row, strict=False) if cell}
-    named = next((cells[column] for column in _NAME_COLUMNS if column in cells), None)
-    place = next((cells[column] for column in _SOURCE_COLUMNS if column in cells), None)
+def _case(header: list[Column], row: list[str], home: Path, number: int) -> Case | None:
+    """None for a row of totals."""
+    cells = {column.name: cell for column, cell in zip(header, row, strict=False) if cell}
+    named = next((cells[column] for column in NAME_COLUMNS if column in cells), None)
+    place = next((cells[column] for column in SOURCE_COLUMNS if column in cells), None)
+    label = next(filter(None, row))
+    if _TOTAL.fullmatch(label) and (
+        place is None or ((place == label or is_number(place)) and not os.path.lexists(path_in(place, home)))
+    ):
+        return None
     if place is None:
         return Case(named or f"row-{number}", home, problem="Its row names no scan.")
-    source = _path(home, place)
+    source = path_in(place, home)
     case = Case(named or _stem(source), source)
     if any(row[len(header) :]):
         return replace(
             case, problem="Its row has more cells than the header; put cells with commas in quotes."
         )
-    for column, pattern in _GROUPED.items():
-        if re.fullmatch(pattern, text := cells.get(column, "")):
-            plain = re.sub("[.,]", "", text)
-            return replace(case, problem=f"Its {column}, {text}, reads two ways: write {plain} or {text}0.")
-    for column, parse in _parsers(home).items():
-        try:
-            if column in cells:
-                case.settings[column] = parse(cells[column])
-        except ValueError:
-            return replace(case, problem=f"Its {column} cannot be {cells[column]!r}.")
-    return case
-
-
-def _parsers(home: Path) -> dict[str, Callable[[str], Any]]:
-    def level_or_path(text: str) -> float | Path:
-        return parse_number(text) if re.fullmatch(r"\d+([.,]\d*)?", text) else _path(home, text)
-
-    def numbers(text: str) -> list[float]:
-        return [parse_number(part) for part in re.split(r"[\sxX\N{MULTIPLICATION SIGN}]+", text)]
-
-    def triple(text: str) -> tuple[float, ...]:
-        x, y, z = numbers(text)
-        return x, y, z
-
-    scalars = "sod", "sdd", "arc", "offset", "roll", "kv", "mu_water", "voxel", "threshold"
-    return {
-        **dict.fromkeys(scalars, parse_number),
-        **dict.fromkeys(
-            ("axis", "direction", "values", "kind", "segmenter", "inpainter", "window"), str.lower
-        ),
-        **dict.fromkeys(("geometry", "angles", "trace"), lambda text: _path(home, text)),
-        **dict.fromkeys(("flat", "dark"), level_or_path),
-        "pixel": lambda text: tuple(numbers(text)) if len(numbers(text)) > 1 else parse_number(text),
-        "center": triple,
-        "size": lambda text: tuple(int(f"{side:g}") for side in triple(text)),
-        "margin": int,
-        "series": str,
-    }
-
-
-def _path(home: Path, text: str) -> Path:
-    """Relative to the table. Windows' backslashes, and the quotes of its "Copy as path", are understood."""
-    return home / Path(text.strip('"').replace("\\", "/")).expanduser()
+    settings = [
+        c for c in header if c.name in cells and c.is_known and c.name not in (*SOURCE_COLUMNS, *NAME_COLUMNS)
+    ]
+    try:
+        return replace(case, settings={c.name: c.setting(cells[c.name], home) for c in settings})
+    except InputError as error:
+        return replace(case, problem=str(error))
 
 
 def _stem(path: Path) -> str:
@@ -193,13 +215,13 @@ def _named_apart(cases: list[Case]) -> list[Case]:
     """Names that every file system accepts. Those that clash gain their folder's name, then a number."""
     clashes = Counter(_safe(case.name).casefold() for case in cases)
     named: dict[str, Case] = {}
+    numbers = Counter[str]()
     for case in cases:
         clashing = clashes[_safe(case.name).casefold()] > 1
         name = stem = _safe(f"{case.source.parent.name}-{case.name}" if clashing else case.name)
-        number = 1
         while name.casefold() in named or (name != _safe(case.name) and name.casefold() in clashes):
-            number += 1
-            name = f"{stem}-{number}"
+            numbers[stem.casefold()] += 1
+            name = f"{stem}-{numbers[stem.casefold()] + 1}"
         named[name.casefold()] = replace(case, name=name)
     return list(named.values())
 

@@ -1,51 +1,22 @@
 """Correct a cohort: one folder of results for each case, a summary table and a contact sheet."""
 
-import hashlib
-import json
-import shutil
-import tempfile
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from dataclasses import astuple, dataclass, fields
+from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .. import __version__, jobs
 from ..errors import InputError
 from ..failures import explain
-from ..io.atomic import is_litter
-from ..io.choices import SCAN_SETTINGS
-from ..io.outputs import Outputs, check_writable
+from ..io.outputs import check_writable
 from ..io.picture import contact_sheet, write_picture
-from ..io.report import plain, read_report
-from ..io.scans import input_files
-from ..io.sources import holds_volume, volume_files
 from ..methods import MethodOptions
 from ..progress import Progress, silent
+from .case import PICTURE, correct_case, folder_of
 from .cluster import run_all
 from .cohort import Case, read_cohort
-from .spreadsheet import write_rows
-
-SUMMARY, SHEET = "summary.csv", "contact-sheet.jpg"
-REPORT, PICTURE = "report.json", "picture.png"
-
-_NOT_SCAN_PROCESSING = {*SCAN_SETTINGS, "series", "threshold", "kind", "trace"}
-
-
-@dataclass(frozen=True)
-class Row:
-    """A line of the summary. `status` is "done", "done before", "failed" or "not run"."""
-
-    name: str
-    status: str
-    source: str
-    command: str = ""
-    metal_found: bool | None = None
-    metal_mm3: float | None = None
-    seconds: float | None = None
-    output: str = ""
-    message: str = ""
+from .columns import FILE_SETTINGS
+from .record import ResultFolder, owner_of
+from .summary import SHEET, SUMMARY, Row, unrecorded_summary, write_summary
 
 
 def correct_cohort(
@@ -64,18 +35,26 @@ def correct_cohort(
     them. `extension` is the volumes' format, or "dicom". A case that fails does not stop the others.
     `scheduler` and `workers` are as for `run_all`; local workers need a script's `__main__` guard.
     """
-    output = output.resolve()
+    if extension.lower() in ("mhd", "nhdr"):
+        raise InputError(f"A batch cannot write .{extension}, which is two files; use mha or nrrd.")
+    output, settings = output.resolve(), _absolute(settings or {})
     cases = read_cohort(cohort, skip=output)
     _check_output(output, cohort, cases)
+    for case in cases:
+        if not case.problem and case.source.exists():
+            folder_of(case, output, settings).refuse_taken()
+    top = ResultFolder(output, owner_of(cohort, output), unrecorded_summary, shared=True)
+    top.check([SUMMARY, SHEET])
     rows = {case.name: Row(case.name, "not run", str(case.source)) for case in cases}
-    work = partial(correct_case, output=output, settings=_absolute(settings or {}), extension=extension)
+    work = partial(correct_case, output=output, settings=settings, extension=extension)
     done = 0
 
     def report() -> None:
         progress("Correcting the cohort", done / len(cases))
 
+    report()
+    _summarise(top, rows.values())  # If this run is killed, an older summary must not vouch for its cases.
     try:
-        report()
         for case, outcome in run_all(work, cases, scheduler=scheduler, workers=workers, waiting=report):
             if isinstance(outcome, Exception):
                 outcome = Row(case.name, "failed", str(case.source), message=explain(outcome))
@@ -83,72 +62,15 @@ def correct_cohort(
             done += 1
             report()
     finally:
-        if done:
-            write_summary(rows.values(), output / SUMMARY)
-    pictures = [(row.name, output / row.name / PICTURE) for row in rows.values() if row.output]
-    write_picture(contact_sheet(pictures), output / SHEET)
+        _summarise(top, rows.values())
     return list(rows.values())
 
 
-def correct_case(case: Case, *, output: Path, settings: Mapping[str, Any], extension: str) -> Row:
-    """Do one case unless it is done. Its report arrives last, and marks the folder as finished."""
-    if case.problem:
-        raise InputError(case.problem)
-    settings = {**settings, **case.settings}
-    is_volume = _is_volume(case, settings)
-    if is_volume:
-        reading = {name: settings[name] for name in settings.keys() & {"series"}}
-        processing = {name: settings[name] for name in settings.keys() & {"threshold", "backend", "options"}}
-    else:
-        reading = {name: settings[name] for name in settings.keys() & SCAN_SETTINGS}
-        processing = {name: settings[name] for name in settings.keys() - _NOT_SCAN_PROCESSING}
-    trace = settings.get("trace")
-    inputs = volume_files(case.source) if is_volume else input_files(case.source, **reading)
-    options = settings.get("options")
-    inputs += [path for path in (trace, *(astuple(options) if options else ())) if isinstance(path, Path)]
-    folder, volume = output / case.name, "dicom" if extension == "dicom" else f"{case.name}.{extension}"
-    check_writable([folder], inputs)
-    fingerprint = _fingerprint(inputs, {**reading, **processing})
-    earlier = read_report(folder / REPORT) or {}
-    present = (folder / volume).exists() and (folder / PICTURE).exists()
-    if present and earlier.get("fingerprint") == fingerprint:
-        return _row(case, "done before", earlier, volume)
-    if not earlier and not list(folder.glob(".work-*")) and any(not is_litter(f) for f in folder.glob("*")):
-        raise InputError(
-            f"{folder} holds files that batch did not write; move them or choose another output."
-        )
-    folder.mkdir(parents=True, exist_ok=True)
-    abandoned = list(folder.glob(".work-*"))
-    work = Path(tempfile.mkdtemp(prefix=".work-", dir=folder))
-    try:
-        for leftover in abandoned:
-            shutil.rmtree(leftover, ignore_errors=True)
-        job = jobs.Job(
-            source=case.source,
-            outputs=Outputs(main=work / volume, picture=work / PICTURE, report=work / REPORT),
-            trace=trace,
-            reading=reading,
-            processing=processing,
-            notes={"fingerprint": fingerprint},
-        )
-        report = (jobs.correct_volume if is_volume else jobs.correct)(job).report
-        _publish(work, folder, [volume, PICTURE, REPORT])
-    finally:
-        shutil.rmtree(work, ignore_errors=True)
-        with suppress(OSError):
-            folder.rmdir()  # only if the case failed and left it empty
-    return _row(case, "done", report, volume)
-
-
-def write_summary(rows: Iterable[Row], path: Path) -> None:
-    write_rows([[field.name for field in fields(Row)], *map(astuple, rows)], path)
-
-
-def _is_volume(case: Case, settings: Mapping[str, Any]) -> bool:
-    kind = settings.get("kind")
-    if kind not in (None, "scan", "volume"):
-        raise InputError(f"The kind must be 'scan' or 'volume', not {kind!r}.")
-    return kind == "volume" if kind else holds_volume(case.source, case.settings)
+def _summarise(top: ResultFolder, rows: Collection[Row]) -> None:
+    with top.publishing("", [SHEET, SUMMARY]) as work:
+        write_summary(rows, work / SUMMARY)
+        pictures = [(row.name, top.path / row.name / PICTURE) for row in rows if row.output]
+        write_picture(contact_sheet([one for one in pictures if one[1].is_file()]), work / SHEET)
 
 
 def _check_output(output: Path, cohort: Path, cases: list[Case]) -> None:
@@ -165,43 +87,16 @@ def _check_output(output: Path, cohort: Path, cases: list[Case]) -> None:
 
 
 def _absolute(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A cluster's workers have working folders of their own."""
+    """Files as absolute paths, since a cluster's workers have working folders of their own."""
 
-    def anchored(value: Any) -> Any:
+    def anchored(name: str, value: Any) -> Any:
         if isinstance(value, MethodOptions):
             return MethodOptions(**_absolute(vars(value)))
-        return value.absolute() if isinstance(value, Path) else value
+        if isinstance(value, list | tuple):
+            return tuple(anchored(name, item) for item in value)
+        names_file = isinstance(value, str) and (
+            name in FILE_SETTINGS or Path(value).suffix == ".safetensors"
+        )
+        return Path(value).absolute() if names_file or isinstance(value, Path) else value
 
-    return {name: anchored(value) for name, value in settings.items()}
-
-
-def _fingerprint(inputs: Iterable[Path], settings: Mapping[str, Any]) -> str:
-    """A digest of the version, the settings, and each input file's place, size and time."""
-    files = {file for path in inputs for file in (path.rglob("*") if path.is_dir() else [path])}
-    stats = {str(file.resolve()): file.stat() for file in files if file.is_file() and not is_litter(file)}
-    stamps = sorted((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items())
-    state = __version__, sorted(plain(settings).items()), stamps
-    return hashlib.sha256(json.dumps(state).encode()).hexdigest()[:32]
-
-
-def _publish(work: Path, folder: Path, names: list[str]) -> None:
-    """The old results leave first, so that a report never stands beside another run's volume."""
-    for name in reversed(names):
-        if (folder / name).exists():
-            (folder / name).rename(work / f"old-{name}")
-    for name in names:
-        (work / name).rename(folder / name)
-
-
-def _row(case: Case, status: str, report: Mapping[str, Any], volume: str) -> Row:
-    return Row(
-        name=case.name,
-        status=status,
-        source=str(case.source),
-        command=report["command"],
-        metal_found=report.get("metal_found"),
-        metal_mm3=report.get("metal_mm3"),
-        seconds=report["seconds"]["total"],
-        output=f"{case.name}/{volume}",
-        message=" ".join(report["warnings"]),
-    )
+    return {name: anchored(name, value) for name, value in settings.items()}
