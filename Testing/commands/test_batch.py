@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import os
 import shutil
 from pathlib import Path
@@ -16,6 +17,7 @@ from PIL import Image
 from cbctmar import InputError, jobs
 from cbctmar.batch.cohort import read_cohort
 from cbctmar.batch.summary import Row, write_summary
+from cbctmar_training.batch import correct_cohort
 
 BATCH = "batch cohort -o out --workers 1 --segmenter cmar --inpainter interpolation --voxel 3"
 
@@ -91,6 +93,93 @@ def test_nobody_elses_files_are_replaced(cohort, command, contents):
     assert contents(cohort.parent) == before
 
 
+def test_a_volume_in_another_format_is_never_called_done_with_other_settings(cohort, command):
+    Path("cohort/hip.NRRD").unlink()
+    knee = Path("out/knee é")
+    for options in ("--voxel 6", "--voxel 4 --format nii.gz", "--voxel 4"):
+        command(f"{BATCH} {options}")
+        assert statuses() == {"knee é": "done"}
+    spacings = {
+        path.relative_to(knee).as_posix(): sitk.ReadImage(path).GetSpacing()[0]
+        for path in knee.rglob("knee*")
+    }
+    assert spacings == {"knee é.nrrd": 4, "knee é.nii.gz": 4, "earlier-1/knee é.nrrd": 6}
+    assert json.loads((knee / "earlier-1/report.json").read_text())["given"]["voxel"] == 6
+
+
+VOLUMES = "batch volumes -o out --workers 1"
+
+
+@pytest.fixture
+def volumes(here):
+    Path("volumes").mkdir()
+    shutil.copy("clean.nrrd", "volumes/hip.nrrd")
+
+
+def test_another_cohort_or_a_users_summary_is_refused_before_any_work(here, volumes, command, contents):
+    command(VOLUMES)
+    shutil.copytree("volumes", "second")
+    before = contents(here)
+    assert "another case" in command(VOLUMES.replace("volumes", "second"), code=2).err
+    assert contents(here) == before
+    with open("out/summary.csv", "a") as summary:
+        summary.write("my own remark\n")
+    before = contents(here)
+    assert "summary.csv" in command(VOLUMES, code=2).err
+    assert contents(here) == before
+
+
+def test_a_second_cohort_with_other_names_leaves_the_firsts_summary(volumes, command):
+    command(VOLUMES)
+    Path("list.csv").write_text("clean.nrrd\n")
+    command(VOLUMES.replace("volumes", "list.csv"))
+    assert (statuses(), statuses("out/earlier-1")) == ({"clean": "done"}, {"hip": "done"})
+
+
+def test_a_cohort_and_its_results_can_move_together(volumes, command, monkeypatch):
+    command(VOLUMES)
+    Path("moved").mkdir()
+    for name in ("volumes", "out"):
+        shutil.move(name, "moved")
+    monkeypatch.chdir("moved")
+    command(VOLUMES)
+    assert statuses() == {"hip": "done before"}
+
+
+def test_results_of_release_0_2_0_are_set_aside(volumes, command):
+    notice = "Written by cbctmar: research software, not a medical device."
+    header = "name,status,source,command,metal_found,metal_mm3,seconds,output,message\r\n"
+    old = {
+        "hip/hip.nrrd": b"an old volume",
+        "hip/report.json": json.dumps({"notice": notice, "fingerprint": "0" * 32}).encode(),
+        "summary.csv": header.encode("utf-8-sig"),
+        "contact-sheet.jpg": b"an old sheet",
+    }
+    Path("out/hip").mkdir(parents=True)
+    for name, data in old.items():
+        Path("out", name).write_bytes(data)
+    command(VOLUMES)
+    assert statuses() == {"hip": "done"}
+    for name, data in old.items():
+        assert Path("out", Path(name).parent, "earlier-1", Path(name).name).read_bytes() == data
+
+
+def test_files_that_swap_their_roles_are_another_setting(here):
+    counts = 1000 * np.exp(-sitk.GetArrayFromImage(sitk.ReadImage("scan/projections.nrrd")))
+    np.save("counts.npy", counts)
+    np.save("light.npy", np.full((1, 40, 56), 1000.0))
+    np.save("unlit.npy", np.zeros((1, 40, 56)))
+    Path("list.csv").write_text("scan,sod,sdd,pixel,voxel\ncounts.npy,400,600,2.6,6\n")
+
+    def status(flat, dark):
+        settings = {"segmenter": "cmar", "inpainter": "interpolation", "flat": flat, "dark": dark}
+        return correct_cohort(Path("list.csv"), Path("out"), settings=settings)[0].status
+
+    assert [status("light.npy", "unlit.npy") for _ in range(2)] == ["done", "done before"]
+    assert "light" not in Path("out/counts/report.json").read_text()
+    assert status("unlit.npy", "light.npy") != "done before"
+
+
 def test_a_row_has_its_own_settings_and_its_own_faults(here, command):
     np.save("bare.npy", sitk.GetArrayFromImage(sitk.ReadImage("scan/projections.nrrd")))
     Path("cases.csv").write_text(
@@ -162,6 +251,74 @@ def test_a_thousands_separator_is_not_taken_for_a_decimal_point(tmp_path, column
     (tmp_path / "t.csv").write_text(f"scan;{column}\na.mha;{text}\nb.mha;{text}0\n")
     unclear, clear = read_cohort(tmp_path / "t.csv")
     assert "two ways" in unclear.problem and clear.settings == {column: float(text.replace(",", "."))}
+
+
+@pytest.mark.parametrize(
+    "row",
+    ["Total;;", "TOTAL:;2;7", ";Grand total;", "Sum;;7", ";Total (2 scans);", "n = 2;;", "name;scan;voxel"],
+)
+def test_totals_and_a_repeated_header_are_not_cases(tmp_path, row):
+    (tmp_path / "t.csv").write_text(f"name;scan;voxel\nTotal;a.mha;3\n{row}\nTotal hip;;4\n{row}\n")
+    assert [case.name for case in read_cohort(tmp_path / "t.csv")] == ["Total", "Total hip"]
+
+
+@pytest.mark.parametrize(
+    ("column", "text", "settings"),
+    [
+        ("Voxel size (µm)", "400", {"voxel": 0.4}),
+        ("SOD [cm]", "39,2", {"sod": 392}),
+        ("sdd_m", "1.085", {"sdd": 1085}),
+        ("Pixel pitch (microns/px)", "254 x 300", {"pixel": (0.254, 0.3)}),
+        ("mu water (1/cm)", "0.2", {"mu_water": 0.02}),
+        ("Arc (degrees)", "200", {"arc": 200}),
+        ("margin (optional)", "2.0", {"margin": 2}),
+        ("Size of implant (cm)", "12", {}),
+    ],
+)
+def test_a_columns_unit_is_honoured(tmp_path, column, text, settings):
+    (tmp_path / "t.csv").write_text(f"scan;{column}\na.mha;{text}\n", encoding="utf-8")
+    (case,) = read_cohort(tmp_path / "t.csv")
+    assert (case.settings, case.problem) == (settings, None)
+
+
+@pytest.mark.parametrize(
+    ("column", "word"),
+    [("offset (pixels)", "in mm"), ("arc_rad", "in deg"), ("voxle", "'voxel'"), ("seed-hu", "--seed-hu")],
+)
+def test_a_setting_that_would_be_ignored_or_misread_is_refused(tmp_path, column, word):
+    (tmp_path / "t.csv").write_text(f"scan,{column}\na.mha,3\n")
+    with pytest.raises(InputError, match=word):
+        read_cohort(tmp_path / "t.csv")
+
+
+def test_a_table_beyond_the_limits_is_refused_and_an_empty_tail_is_not(tmp_path):
+    for text in ("a.mha\n" * 20_001, "a.mha\n" * 100_000, "scan" + ",x" * 1000, "scan,sod\n" + " " * 2**23):
+        (tmp_path / "t.csv").write_text(text)
+        with pytest.raises(InputError, match="beyond the limit"):
+            read_cohort(tmp_path / "t.csv")
+    (tmp_path / "t.csv").write_text("scan,sod\na.mha,400\n" + ",\n" * 1_000_000)
+    assert len(read_cohort(tmp_path / "t.csv")) == 1
+
+
+def test_dicom_is_a_case_whatever_its_name_and_no_file_is_passed_in_silence(here, command, caplog):
+    for output in ("c/whole.dcm", "c/other.dcm", "c/hip", "c/header.mhd", "slices"):
+        command(f"convert clean.nrrd -o {output}")
+    Path("c/whole.dcm").rename("c/IM0001")
+    Path("c/other.dcm").rename("c/1.2.840.5")
+    for folder, place in (("c/hip", "c/hip"), ("slices", "c")):
+        for file in sorted(Path(folder).iterdir()):
+            file.rename(Path(place, file.stem))
+    shutil.make_archive("c/knee", "zip", "c/hip")
+    shutil.copy("clean.nrrd", "c/hip/segmentation.nrrd")
+    Path("c/shoulder.vol").write_text("unknown")
+    cases = {case.name: case.source.name for case in read_cohort(Path("c"))}
+    assert cases == {name: name for name in ("IM0001", "1.2.840.5", "hip", "CT00001")} | {
+        "knee": "knee.zip",
+        "header": "header.mhd",
+    }
+    assert caplog.text.endswith("not cases: shoulder.vol.\n")
+    command("batch c -o out --workers 1")
+    assert statuses() == dict.fromkeys(cases, "done")
 
 
 def test_a_folder_pairs_stacks_with_their_descriptions(here):

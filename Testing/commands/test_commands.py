@@ -14,9 +14,10 @@ from PIL import Image
 
 import cbctmar
 from analytic import mean_near
-from cbctmar.io.report import plain, report_path
+from cbctmar.io.report import NOTICE, plain, report_path
 from cbctmar_cli.main import COMMANDS
 from cbctmar_cli.progress import Bars
+from formats.samples import edit, save_series
 
 CLASSICAL = "--segmenter cmar --inpainter interpolation"
 
@@ -137,6 +138,45 @@ def test_another_programs_json_file_is_spared(here, command):
 )
 def test_the_reports_name(tmp_path, output, report):
     assert report_path(tmp_path / output) == tmp_path / report
+
+
+def test_each_output_of_one_stem_keeps_its_own_report(here, command):
+    for output, threshold in (("v.nrrd", 1), ("v.nii.gz", 2), ("v", 3), ("v.nii.gz", 4), ("v.nrrd", 5)):
+        command(f"correct-volume clean.nrrd -o {output} --threshold {threshold}000")
+    thresholds = {
+        path.name: json.loads(path.read_text())["given"]["threshold"] for path in here.glob("*.json")
+    }
+    assert thresholds == {"v.json": 5000, "v.nii.gz.json": 4000, "v.dicom.json": 3000}
+
+
+def test_a_report_of_release_0_2_0_is_replaced_only_if_it_can_be_no_other_outputs(tmp_path):
+    (tmp_path / "v.json").write_text(json.dumps({"notice": NOTICE}))
+    (tmp_path / "v.nrrd").touch()
+    assert [report_path(tmp_path / name).name for name in ("v.nrrd", "v.mha")] == ["v.json", "v.mha.json"]
+
+
+@pytest.mark.parametrize("text", ["[" * 100_000, '{"a":' * 100_000, "[" + "[]," * 3_000_000 + "[]]"], ids=len)
+def test_json_that_is_too_deep_or_large_is_no_report(tmp_path, text):
+    (tmp_path / "v.json").write_text(text)
+    assert report_path(tmp_path / "v.nrrd").name == "v.report.json"
+
+
+@pytest.mark.parametrize("numbered_on", [True, False])
+def test_a_series_with_a_gap_is_corrected_where_it_lies(here, command, numbered_on):
+    y, x = np.mgrid[-32:32, -32:32]
+    streaks = 200 * np.sin(9 * np.arctan2(y, x)) * np.exp(-np.hypot(y, x) / 20)
+    grey = np.where(np.hypot(y, x) < 3, 4095, np.where(np.hypot(y, x) < 26, 1024 + streaks, 24)).astype("<u2")
+    places = [0, 1, 2, 6, 7, 8]
+    for number, file in enumerate(save_series(here / "head", np.stack([grey] * 6), places=places)):
+        edit(file, InstanceNumber=1 + (number if numbered_on else places[number]))
+    command("correct-volume head -o out --series 1.2.3.4 --threshold 3000")
+    made = [pydicom.dcmread(file) for file in sorted(Path("out").iterdir())]
+    assert [tags.ImagePositionPatient[2] for tags in made] == [100, 102, 104, 112, 114, 116]
+    assert all((tags.pixel_array + tags.RescaleIntercept != grey - 1024.0).any() for tags in made)
+    report = Path("out.json").read_text()
+    assert "unevenly spaced, 2 to 8 mm" in report and "1.2.3.4" not in report
+    assert ("missing" in report) != numbered_on
+    command("convert head -o out.nrrd", code=0 if numbered_on else 2)
 
 
 def test_a_file_that_was_left_out_is_named_to_the_user_but_not_in_the_report(here, command):

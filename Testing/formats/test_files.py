@@ -227,8 +227,11 @@ def test_an_output_may_not_be_an_input(tmp_path):
 
 def test_outputs_have_ordinary_permissions(tmp_path):
     (tmp_path / "plain").touch()
+    (tmp_path / "folder").mkdir()
     with atomic_path(tmp_path / "ours") as temporary:
         temporary.touch()
+        # On Windows, a file inherits its rights from the folder that it is made in, and a move keeps them.
+        assert temporary.parent.stat().st_mode == (tmp_path / "folder").stat().st_mode
     assert (tmp_path / "ours").stat().st_mode == (tmp_path / "plain").stat().st_mode
 
 

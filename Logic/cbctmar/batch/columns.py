@@ -18,31 +18,28 @@ NAME_COLUMNS = ("name", "id", "case")
 FILE_SETTINGS = ("geometry", "angles", "trace", "flat", "dark")
 
 _LENGTHS = ("sod", "sdd", "pixel", "offset", "voxel", "center")
-_MM = {"mm": 1, "cm": 10, "m": 1000, "um": 1e-3, "\N{GREEK SMALL LETTER MU}m": 1e-3, "micron": 1e-3}
+_PER = ("1/{}", "/{}", "per_{}", "{}_1", "{}^_1")
+_IN_MM = {
+    **dict.fromkeys(("mm", "millimetre", "millimeter"), 1.0),
+    **dict.fromkeys(("cm", "centimetre", "centimeter"), 10.0),
+    **dict.fromkeys(("m", "metre", "meter"), 1000.0),
+    **dict.fromkeys(("um", "\N{GREEK SMALL LETTER MU}m", "micron", "micrometre", "micrometer"), 0.001),
+}
 _UNITS: dict[str, dict[str, float]] = {
-    **dict.fromkeys(_LENGTHS, _MM),
+    **dict.fromkeys(_LENGTHS, _IN_MM),
     **{name: dict.fromkeys(("deg", "degree", "\N{DEGREE SIGN}"), 1) for name in ("arc", "roll", "angles")},
-    "mu_water": {
-        "/mm": 1,
-        "1/mm": 1,
-        "per_mm": 1,
-        "mm_1": 1,
-        "/cm": 0.1,
-        "1/cm": 0.1,
-        "per_cm": 0.1,
-        "cm_1": 0.1,
-    },
     **{name: dict.fromkeys(("px", "pixel", "voxel"), 1) for name in ("size", "margin")},
+    "mu_water": {form.format(unit): 1 / _IN_MM[unit] for unit in ("mm", "cm") for form in _PER},
 }
 """What each setting's own unit makes of the units that a header may state."""
-_ANY_UNIT = {"rad", "radian", "in", "inch", "nm", *(unit for units in _UNITS.values() for unit in units)}
+_ANY_UNIT = {"rad", "radian", "in", "inch", "inche", "nm"}.union(*_UNITS.values())
 _OTHER_SPELLINGS = {
     **{f"{name}_{word}": name for name in ("voxel", "pixel") for word in ("size", "spacing", "pitch")},
     **{f"{name}_{word}": name for name in FILE_SETTINGS for word in ("file", "field")},
-    **{f"series_{word}": "series" for word in ("number", "uid", "instance_uid")},
 }
 _EASILY_MISSPELT = ("voxel", "pixel", "geometry", "segmenter", "inpainter", "threshold", "mu_water")
 _WHOLE_COHORT = {*SCAN_SETTINGS, *(field.name for field in fields(MethodOptions)), "frequency_split"}
+_LONGEST_NAME = 80
 _GROUPED = {
     **dict.fromkeys(("sod", "sdd"), r"[12][.,]\d{3}"),
     **dict.fromkeys(("flat", "dark", "threshold"), r"[1-9]\d?[.,]\d{3}"),
@@ -59,15 +56,14 @@ class Column:
 
     @classmethod
     def of(cls, cell: str) -> "Column":
-        text = re.sub(r"[\s_-]+", "_", cell.casefold())
-        unit = "".join(re.findall(r"[(\[]([^()\[\]]*)[)\]]", text)).strip("_").removesuffix("s")
-        name = re.sub(r"[(\[][^()\[\]]*[)\]]", "", text).strip("_:*")
-        if (ending := re.fullmatch(r"(.+?)_((?:per_)?[^_]+?)s?", name[:80])) and ending[2] in _ANY_UNIT:
-            name, unit = (
-                (ending[1], ending[2])
-                if _OTHER_SPELLINGS.get(ending[1], ending[1]) in _UNITS
-                else (name, unit)
-            )
+        text = re.sub(r"[\s_-]+", "_", cell[:_LONGEST_NAME].casefold())
+        name, bracket, unit = re.sub(r"[(\[]", "(", text).partition("(")
+        name = name.strip("_:*")
+        if not bracket and (split := re.fullmatch(r"(.+?)_((?:per_)?[^_]+)", name)):  # As in "sod_mm".
+            stem = _OTHER_SPELLINGS.get(split[1], split[1])
+            if stem in _UNITS and split[2].removesuffix("s") in _ANY_UNIT:
+                name, unit = stem, split[2]
+        unit = re.sub(r"^_?(in_)?|s?(/(px|pixel|voxel))?_?([)\]].*)?$", "", unit)
         return cls(_OTHER_SPELLINGS.get(name, name), unit if unit in _ANY_UNIT else "")
 
     @property
@@ -84,18 +80,16 @@ class Column:
         if self.name in _WHOLE_COHORT:
             option = self.name.replace("_", "-")
             raise InputError(f"{self.name!r} cannot be set in a column; use --{option} for the whole cohort.")
-        if meant := get_close_matches(self.name[:80], _EASILY_MISSPELT, 1, 0.8):
+        if meant := get_close_matches(self.name, _EASILY_MISSPELT, 1, 0.8):
             raise InputError(
-                f"The column {self.name!r} is not a setting; name it {meant[0]!r} or unlike that."
+                f"The column {self.name!r} looks like a misspelt {meant[0]!r}; correct it, or give it a "
+                "different name if it is no setting."
             )
 
     def setting(self, text: str, home: Path) -> Any:
         """A cell's value, in the setting's own unit. Paths are relative to `home`."""
         scale = _UNITS.get(self.name, {}).get(self.unit, 1)
-        grouped = (
-            r"[1-9]\d{0,2}[.,]\d{3}" if scale < 0.01 else _GROUPED.get(self.name) if scale == 1 else None
-        )
-        if grouped and re.fullmatch(grouped, text):
+        if scale <= 1 and re.fullmatch(_GROUPED.get(self.name, ""), text):
             plain = re.sub("[.,]", "", text)
             raise InputError(f"Its {self.name}, {text}, reads two ways: write {plain} or {text}0.")
         is_level = self.name in ("flat", "dark") and re.fullmatch(r"\d+([.,]\d*)?", text)
@@ -105,13 +99,15 @@ class Column:
             value = _PARSERS[self.name](text)
         except ValueError:
             raise InputError(f"Its {self.name} cannot be {text!r}.") from None
-        if scale == 1:
-            return value
-        return (
-            tuple(round(n * scale, 12) for n in value)
-            if isinstance(value, tuple)
-            else round(value * scale, 12)
-        )
+        return value if scale == 1 else _scaled(value, scale)
+
+
+def _scaled(value: Any, scale: float) -> Any:
+    return (
+        tuple(_scaled(part, scale) for part in value)
+        if isinstance(value, tuple)
+        else round(value * scale, 12)
+    )
 
 
 def path_in(text: str, home: Path) -> Path:

@@ -41,7 +41,7 @@ _OPTIONAL = (
     *("StudyDescription", "InstitutionName", "InstitutionalDepartmentName", "PerformingPhysicianName"),
     *("BodyPartExamined", "AnatomicRegionSequence", "ProtocolName", "ContrastBolusAgent"),
     *("AcquisitionDate", "AcquisitionTime", "BurnedInAnnotation", "RecognizableVisualFeatures"),
-    "LongitudinalTemporalInformationModified",
+    *("AdmittingDiagnosesDescription", "LongitudinalTemporalInformationModified"),
     "LossyImageCompressionRatio",
     "LossyImageCompressionMethod",
     "LossyImageCompression",

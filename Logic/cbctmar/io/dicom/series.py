@@ -206,9 +206,15 @@ def holds_slices(path: Path) -> bool:
 
 
 def is_projection(tags: Dataset) -> bool:
-    """Whether the file holds radiographs. A C-arm's slices share their modality but have a position."""
-    position = frame_value(tags, 0, "PlanePositionSequence", "ImagePositionPatient")
-    return tags.get("Modality") in _PROJECTION_MODALITIES and position is None
+    """Whether the file holds radiographs. A C-arm's slices share their modality but have a position.
+
+    Some scanners label their views CT. Unlike slices, these have no size in the patient.
+    """
+    if frame_value(tags, 0, "PlanePositionSequence", "ImagePositionPatient") is not None:
+        return False
+    if tags.get("Modality") == "CT" and "SECONDARY" not in (tags.get("ImageType") or ()):
+        return not (frame_value(tags, 0, "PixelMeasuresSequence", "PixelSpacing") or stated_step(tags, 0))
+    return tags.get("Modality") in _PROJECTION_MODALITIES
 
 
 def _slices_of(tags: Dataset) -> Iterator[Slice]:
