@@ -15,10 +15,10 @@ MAX_VOLUME_SIDE = 8_192
 MAX_VOXELS = 32 * 10**9
 MAX_HEADER_BYTES, MAX_HEADER_LINES = 2**21, 25_000
 MAX_REPORT_BYTES = 2**23
-MAX_ZIP_INDEX_BYTES = 2**23
+MAX_FILES, MAX_ZIP_INDEX_BYTES = 100_000, 2**23
 MAX_TABLE_BYTES, MAX_TABLE_COLUMNS, MAX_CASES = 2**23, 1_000, 20_000
 
-_MAX_PACKING = 100  # A noisy scan packs about 3 to 1, and one that is mostly padding about 20 to 1.
+_MAX_PACKING = 100  # Noise keeps a scan far below this, and a run of zeros reaches 1,000.
 _ALWAYS_UNPACKED = 100 * 10**6
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -53,15 +53,11 @@ def check_volume_size(size: Sequence[int]) -> None:
         )
 
 
-def most_unpacked(packed: int) -> int:
-    """The most bytes that a zip archive or a deflated DICOM file of this size may hold."""
-    return max(_MAX_PACKING * packed, _ALWAYS_UNPACKED)
-
-
 def check_unpacked_size(unpacked: int, packed: int, name: str) -> None:
-    if unpacked > most_unpacked(packed):
+    """Refuse a zip archive or a deflated DICOM file that holds far more than any scan packs into it."""
+    if unpacked > max(_MAX_PACKING * packed, _ALWAYS_UNPACKED):
         raise InputError(
-            f"{name} unpacks to over {_MAX_PACKING} times its size, beyond the limit; unpack it first."
+            f"{name} unpacks to over {_MAX_PACKING} times its size, beyond the limit; use an unpacked copy."
         )
 
 

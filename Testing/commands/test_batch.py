@@ -270,6 +270,7 @@ def test_totals_and_a_repeated_header_are_not_cases(tmp_path, row):
         ("sdd_m", "1.085", {"sdd": 1085}),
         ("Pixel pitch (microns/px)", "254 x 300", {"pixel": (0.254, 0.3)}),
         ("mu water (1/cm)", "0.2", {"mu_water": 0.02}),
+        ("voxel\n;[cm]", "0.1", {"voxel": 1}),
         ("Arc (degrees)", "200", {"arc": 200}),
         ("margin (optional)", "2.0", {"margin": 2}),
         ("Size of implant (cm)", "12", {}),

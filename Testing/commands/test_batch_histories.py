@@ -61,8 +61,9 @@ def noting_correction(job):
     for file in [main / "1.dcm", main / "2.dcm"] if main.is_dir() else [main]:
         file.write_text(note)
     Image.new("L", (2, 2)).save(job.outputs.picture)
-    report = {"command": "correct-volume", "note": note, "seconds": {"total": 0}, **job.notes}
+    report = {"command": "correct-volume", "note": note, "seconds": {"total": 0}, "warnings": [], **job.notes}
     write_report(report, job.outputs.report)
+    return jobs.Finished(report, None)
 
 
 @pytest.fixture(autouse=True)

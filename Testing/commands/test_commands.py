@@ -157,7 +157,7 @@ def test_a_report_of_release_0_2_0_is_replaced_only_if_it_can_be_no_other_output
 
 @pytest.mark.parametrize("text", ["[" * 100_000, '{"a":' * 100_000, "[" + "[]," * 3_000_000 + "[]]"], ids=len)
 def test_json_that_is_too_deep_or_large_is_no_report(tmp_path, text):
-    (tmp_path / "v.json").write_text(text)
+    (tmp_path / "v.json").write_text(f'{{"notice": "{NOTICE}", "more": {text}}}')
     assert report_path(tmp_path / "v.nrrd").name == "v.report.json"
 
 

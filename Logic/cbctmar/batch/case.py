@@ -58,7 +58,7 @@ def correct_case(case: Case, *, output: Path, settings: Mapping[str, Any], exten
     names = [volume, PICTURE, REPORT]
     if folder.is_done(fingerprint, names):
         folder.tidy()
-        return _row(case, "done before", folder.path, volume)
+        return _row(case, "done before", read_report(folder.path / REPORT) or {}, volume)
     folder.check(names)
     with folder.publishing(fingerprint, names) as work:
         job = jobs.Job(
@@ -69,8 +69,8 @@ def correct_case(case: Case, *, output: Path, settings: Mapping[str, Any], exten
             processing=processing,
             notes={"fingerprint": fingerprint},
         )
-        (jobs.correct_volume if is_volume else jobs.correct)(job)
-        return _row(case, "done", work, volume)
+        report = (jobs.correct_volume if is_volume else jobs.correct)(job).report
+    return _row(case, "done", report, volume)
 
 
 def _is_volume(case: Case, settings: Mapping[str, Any]) -> bool:
@@ -110,8 +110,7 @@ def _stamps(inputs: Iterable[Path]) -> list[tuple[str, int, str]]:
     return [(f.name, f.stat().st_mtime_ns, checksum(f)) for f in sorted(files) if f.is_file()]
 
 
-def _row(case: Case, status: str, folder: Path, volume: str) -> Row:
-    report = read_report(folder / REPORT) or {}
+def _row(case: Case, status: str, report: Mapping[str, Any], volume: str) -> Row:
     return Row(
         name=case.name,
         status=status,

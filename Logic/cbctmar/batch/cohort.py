@@ -163,6 +163,8 @@ def _from_table(table: Path) -> list[Case]:
         if any(any(row[1:]) for row in rows):
             raise InputError(f"The first row of {table.name} must name its columns, one of them 'scan'.")
         header, first, body = [Column("scan")], [], rows
+    if units := _units_in(header, body[0] if body else []):
+        header, body = units, body[1:]
     if twice := [name for name, times in Counter(c.name for c in header).items() if name and times > 1]:
         raise InputError(f"{table.name} has two columns named {twice[0]!r}.")
     for column in header:
@@ -176,6 +178,17 @@ def _from_table(table: Path) -> list[Case]:
         if row != first or not repeats_header
     )
     return list(filter(None, cases))
+
+
+def _units_in(header: list[Column], row: list[str]) -> list[Column] | None:
+    """The header with the units of a row that names no scan and states some."""
+    cells = [*row, *[""] * len(header)]
+    units = [Column.of(f"({cell.strip('([')}").unit for cell in cells]
+    if not any(units) or any(
+        c.name in SOURCE_COLUMNS and cell.strip("-") for c, cell in zip(header, cells, strict=False)
+    ):
+        return None
+    return [replace(column, unit=unit or column.unit) for column, unit in zip(header, units, strict=False)]
 
 
 def _case(header: list[Column], row: list[str], home: Path, number: int) -> Case | None:

@@ -140,9 +140,9 @@ class ResultFolder:
             elif makers or name in old:
                 set_aside.append(name)
             elif name in names:
-                raise not_written(self.path / name)
+                raise _not_written(self.path / name)
         if os.path.lexists(self.path / RECORD) and _read(self.path) is None:
-            raise not_written(self.path / RECORD)
+            raise _not_written(self.path / RECORD)
         # A volume that is set aside keeps the report that describes it.
         return ([], kept, set_aside + replaced) if set_aside else (replaced, kept, [])
 
@@ -156,7 +156,7 @@ class ResultFolder:
         return list(filter(None, map(_read, [self.path, *self._work_folders()])))
 
 
-def not_written(path: Path) -> InputError:
+def _not_written(path: Path) -> InputError:
     return InputError(
         f"{path} holds something that batch did not write, or that has changed since; move it or choose "
         "another output."

@@ -15,6 +15,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from ..errors import InputError
+from ..limits import check_scan_size
 from .atomic import PathLike, atomic_path
 from .image_headers import IMAGE_FORMATS, Storage, image_suffix, storage_of
 from .raw_nrrd import write_raw_nrrd
@@ -32,8 +33,15 @@ def is_image_file(path: PathLike) -> bool:
     return image_suffix(path) is not None
 
 
+def _check_stack(header: sitk.ImageFileReader) -> None:
+    try:
+        check_scan_size([*header.GetSize(), 1, 1][2::-1])
+    except InputError as error:
+        raise InputError(f"{Path(header.GetFileName()).name}: {error}") from None
+
+
 def read_header(
-    path: PathLike, check: Callable[[sitk.ImageFileReader], object] = lambda header: None
+    path: PathLike, check: Callable[[sitk.ImageFileReader], object] = _check_stack
 ) -> sitk.ImageFileReader:
     """A reader that knows the image's size and place, once the file is seen to hold that many voxels.
 

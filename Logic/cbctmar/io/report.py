@@ -62,8 +62,8 @@ def check_report_path(path: Path) -> None:
 def read_report(path: Path) -> dict[str, Any] | None:
     """The report in a file, or None if it holds none."""
     try:
-        small = path.is_file() and path.stat().st_size <= MAX_REPORT_BYTES
-        report = json.loads(path.read_bytes()) if small else None
+        data = path.read_bytes() if path.is_file() and path.stat().st_size <= MAX_REPORT_BYTES else b""
+        report = json.loads(data) if NOTICE.encode() in data else None
     except (OSError, ValueError, RecursionError):
         return None
     return report if isinstance(report, dict) and report.get("notice") == NOTICE else None

@@ -6,6 +6,7 @@ from typing import Any
 
 import SimpleITK as sitk
 
+from ..limits import MAX_VOLUME_SIDE
 from ..preprocessing.values import are_slices
 from ..progress import silent
 from .dicom.sniff import is_zip
@@ -23,6 +24,8 @@ def holds_volume(source: Path, reading: Mapping[str, Any]) -> bool:
         return "series" in reading
     if source.is_file() and is_image_file(source):
         views = open_views(source)
+        if max(views.shape) > MAX_VOLUME_SIDE:
+            return False
         return are_slices(views.mapped() if views.mapped else views.load(silent))
 
     from .dicom.series import holds_slices

@@ -97,9 +97,10 @@ def _check_inflation(file: File) -> None:
         start = stream.read(_DEFERRED_BYTES)
         if uid.DeflatedExplicitVRLittleEndian.encode() in start:
             stream.seek(_META_START + int.from_bytes(start[_META_START - 4 : _META_START], "little"))
-            inflater, size, packed = zlib.decompressobj(-zlib.MAX_WBITS), 0, size_of(file)
+            inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
             while chunk := stream.read(2**14):
-                check_unpacked_size(size := size + len(inflater.decompress(chunk)), packed, Path(file).name)
+                size += len(inflater.decompress(chunk))
+                check_unpacked_size(size, stream.tell(), Path(file).name)
 
 
 def path_of(tags: Dataset) -> Path:

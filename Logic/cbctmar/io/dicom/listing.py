@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from ...errors import InputError
-from ...limits import MAX_ZIP_INDEX_BYTES, check_unpacked_size
+from ...limits import MAX_FILES, MAX_ZIP_INDEX_BYTES, check_unpacked_size
 from ..atomic import is_litter
 from .sniff import is_zip
 
@@ -69,6 +69,8 @@ def _members(path: Path) -> list[Member]:
     except (OSError, zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
         raise InputError(f"{path.name} is truncated, damaged or unreadable as a zip archive.") from error
     entries = archive.infolist()
+    if len(entries) > MAX_FILES:
+        raise InputError(f"{path.name} holds {len(entries):,} files, beyond the limit of {MAX_FILES:,}.")
     check_unpacked_size(sum(entry.file_size for entry in entries), size_of(path), path.name)
     if any(
         e.flag_bits & 1 or e.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for e in entries

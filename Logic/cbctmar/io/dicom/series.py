@@ -13,7 +13,7 @@ import numpy as np
 from pydicom import Dataset
 
 from ...errors import InputError
-from ...limits import check_volume_size
+from ...limits import MAX_FILES, check_volume_size
 from ...progress import Progress, silent, tracked
 from ..atomic import is_litter
 from .files import damaged, frame_count, frame_value, image_tags, path_of, read_tags, reading, unusable
@@ -22,7 +22,6 @@ from .sniff import is_scan_file, is_zip
 
 logger = logging.getLogger(__name__)
 
-MAX_FILES = 100_000
 MOST_SKEW = 0.01
 """The largest cosine between a slice's rows and columns that the rounding of their directions explains."""
 
@@ -81,7 +80,12 @@ def find_series(path: Path, *, progress: Progress = silent) -> Found:
     if named:
         own = [series for series in found.series if any(path_of(one.tags) == path for one in series)]
         kin = [series for series in found.series if _series_uid(series[0].tags) == _series_uid(named)]
-        rejects = [one for one in found.rejects if _series_uid(named).startswith(_series_uid(one.tags))]
+        rejects = [
+            reject
+            for reject in found.rejects
+            if _series_uid(reject.tags) == _series_uid(named)
+            or any(_may_belong(reject, s) for s in own or kin)
+        ]
         images, found = [named], Found(own or kin, rejects)
     if found.rejects and not found.series:
         raise max(found.rejects, key=lambda reject: "PixelData" in reject.tags).error

@@ -49,7 +49,9 @@ def grid_for(series: Series, *, allow_missing: bool) -> tuple[np.ndarray, np.nda
 
     gaps = np.diff(heights)
     with reading(path_of(first.tags)):
-        skipped = np.abs(np.diff([number_of(one.tags, one.frame) or 0 for one in series])) != 1
+        counted = np.abs(np.diff([number_of(one.tags, one.frame) or 0 for one in series]))
+    # A scan may change its spacing on purpose, and then the slices' numbers run on as before.
+    skipped = (counted != max(counted.min(), 1)) & (gaps > 1.5 * gaps.min())
     if skipped.any() and not allow_missing:
         at = np.argmax(gaps * skipped)
         raise InputError(
@@ -76,8 +78,9 @@ def _even_rise(series: Series, heights: np.ndarray) -> float | None:
         stated = abs(stated_step(series[0].tags, series[0].frame) or 0)
     confirmed = abs(stated * steps - heights[-1]) < min(2 * error, stated / 2)
     # A missing slice doubles a gap, and so can rounding; then only the stated spacing tells them apart.
-    rounded = error <= min(_COARSEST_ROUNDING_MM, rise) and (confirmed or gaps.max() < 1.75 * gaps.min())
-    return (stated if confirmed else rise) if rounded or error <= _TOLERANCE * rise else None
+    if error <= min(_COARSEST_ROUNDING_MM, rise) and (confirmed or gaps.max() < 1.75 * gaps.min()):
+        return stated if confirmed else rise
+    return rise if error <= _TOLERANCE * rise else None
 
 
 def _planes(heights: np.ndarray) -> np.ndarray:
