@@ -324,6 +324,17 @@ def test_a_skewed_nifti_file_lies_where_its_sform_says(tmp_path, capfd, skew, qf
     assert not capfd.readouterr().err and dict(os.environ) == before
 
 
+def test_a_nifti_file_with_two_voxel_sizes_says_which_is_used(tmp_path, caplog):
+    sitk.WriteImage(AXIAL, tmp_path / "a.nii")
+    read_volume(tmp_path / "a.nii")
+    assert not caplog.text
+    data = bytearray((tmp_path / "a.nii").read_bytes())
+    struct.pack_into("<f", data, 280, -1)
+    (tmp_path / "a.nii").write_bytes(data)
+    assert_same(read_volume(tmp_path / "a.nii"), AXIAL)
+    assert "pixdim is used" in caplog.text
+
+
 def test_a_slight_skew_is_not_resampled_on_the_way_out(tmp_path):
     image = volume(direction=[[1, 0, 0], [0, 1, 0.001], [0, 0, 1]])
     write_volume(image, tmp_path / "a.nii")

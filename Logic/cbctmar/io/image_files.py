@@ -4,6 +4,7 @@ SimpleITK reads a truncated NIfTI file as if it were whole, and misses short wri
 so the bytes on disk are counted against the header before each read and after each write.
 """
 
+import logging
 import math
 import os
 import zlib
@@ -19,6 +20,8 @@ from ..limits import check_scan_size
 from .atomic import PathLike, atomic_path
 from .image_headers import IMAGE_FORMATS, Storage, image_suffix, storage_of
 from .raw_nrrd import write_raw_nrrd
+
+logger = logging.getLogger(__name__)
 
 # The only metadata that is read or written: other keys may hold a patient's tags or a path.
 PUBLIC_KEYS = ("cbctmar.handedness_known", "cbctmar.method")
@@ -56,7 +59,7 @@ def read_header(
     header.SetFileName(str(path))
     try:
         storage = storage_of(path)
-        with _allowing_skew():
+        with _allowing_skew(header):
             header.ReadImageInformation()
         check(header)
         whole = _is_whole(header, storage)
@@ -76,14 +79,14 @@ def read_image(header: sitk.ImageFileReader) -> sitk.Image:
     """The image behind a header, with only `PUBLIC_KEYS` as its metadata."""
     path = Path(header.GetFileName())
     try:
-        with _allowing_skew():
+        with _allowing_skew(header):
             image = header.Execute()
     except RuntimeError as error:
         raise InputError(f"{path.name} is truncated or damaged.") from error
     if header.GetImageIO() != "NiftiImageIO" and not _is_intact(image, storage_of(path)):
         raise InputError(f"{path.name} is damaged: its checksum is wrong.")
-    if header.HasMetaDataKey("ITK_sform_corrected") and header.GetMetaData("ITK_sform_corrected") == "YES":
-        _restore_skew(image, header)
+    if header.GetImageIO() == "NiftiImageIO" and image.GetDimension() == 3:
+        _follow_sform(image, header)
     if image.HasMetaDataKey("descrip") and _NIFTI_UNSETTLED in image.GetMetaData("descrip"):
         image.SetMetaData("cbctmar.handedness_known", "false")
     _replace_metadata(image, _public_metadata(image))
@@ -91,8 +94,11 @@ def read_image(header: sitk.ImageFileReader) -> sitk.Image:
 
 
 @contextmanager
-def _allowing_skew() -> Iterator[None]:
+def _allowing_skew(header: sitk.ImageFileReader) -> Iterator[None]:
     """ITK refuses a NIfTI file whose axes are not square, unless told to square them. Then it prints."""
+    if header.GetImageIO() != "NiftiImageIO":
+        yield
+        return
     was_set, printed = _ALLOW_SKEW in os.environ, sitk.ProcessObject.GetGlobalWarningDisplay()
     os.environ.setdefault(_ALLOW_SKEW, "YES")
     sitk.ProcessObject.SetGlobalWarningDisplay(False)
@@ -104,13 +110,18 @@ def _allowing_skew() -> Iterator[None]:
             os.environ.pop(_ALLOW_SKEW, None)
 
 
-def _restore_skew(image: sitk.Image, header: sitk.ImageFileReader) -> None:
-    """Give the image the axes that its file states, in RAS and in the file's unit of length."""
+def _follow_sform(image: sitk.Image, header: sitk.ImageFileReader) -> None:
+    """Give the image back the axes that ITK has squared. They are in RAS and in the file's unit of length."""
+    if int(header.GetMetaData("sform_code")) <= 0:
+        return
     rows = np.array([header.GetMetaData(f"srow_{axis}").split()[:3] for axis in "xyz"], np.float64)
     steps = rows * [[-1], [-1], [1]] * header.GetSpacing()[0] / abs(float(header.GetMetaData("pixdim[1]")))
-    if image.GetDimension() == 3:
-        image.SetSpacing(np.linalg.norm(steps, axis=0).tolist())
-        image.SetDirection((steps / image.GetSpacing()).ravel().tolist())
+    spacing = np.linalg.norm(steps, axis=0)
+    if header.HasMetaDataKey("ITK_sform_corrected") and header.GetMetaData("ITK_sform_corrected") == "YES":
+        image.SetSpacing(spacing.tolist())
+        image.SetDirection((steps / spacing).ravel().tolist())
+    elif not np.allclose(spacing, image.GetSpacing(), rtol=0.01):
+        logger.warning("The NIfTI file states two voxel sizes; its pixdim is used, and not its sform's.")
 
 
 def index_to_lps(image: sitk.Image | sitk.ImageFileReader) -> np.ndarray:

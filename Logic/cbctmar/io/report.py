@@ -71,7 +71,7 @@ def read_report(path: Path) -> dict[str, Any] | None:
 
 @contextmanager
 def collecting_warnings(sentences: list[str]) -> Iterator[None]:
-    """Add to the list each warning that the engine logs from this thread, so that none misses the report."""
+    """Add to the list each warning that the engine logs from this thread meanwhile."""
     thread = threading.get_ident()
 
     class Collector(logging.Handler):

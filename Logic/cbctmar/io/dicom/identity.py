@@ -31,12 +31,7 @@ _REQUIRED = (
     "PatientPosition",
     "KVP",
 )
-_KEPT_GROUPS = (
-    0x0010,
-    0x0012,
-    0x0032,
-    0x0038,
-)  # The patient, the trial and anonymisation, the study, the visit.
+_KEPT_GROUPS = (0x0010, 0x0012, 0x0032, 0x0038)  # Patient, trial and anonymisation, study, visit.
 _OPTIONAL = (
     *("StudyDescription", "InstitutionName", "InstitutionalDepartmentName", "PerformingPhysicianName"),
     *("BodyPartExamined", "AnatomicRegionSequence", "ProtocolName", "ContrastBolusAgent"),
