@@ -116,12 +116,19 @@ def volumes(here):
     shutil.copy("clean.nrrd", "volumes/hip.nrrd")
 
 
-def test_another_cohort_or_a_users_summary_is_refused_before_any_work(here, volumes, command, contents):
+def test_another_cohorts_case_of_the_same_name_gets_a_folder_of_its_own(here, volumes, command, contents):
     command(VOLUMES)
     shutil.copytree("volumes", "second")
-    before = contents(here)
-    assert "another case" in command(VOLUMES.replace("volumes", "second"), code=2).err
-    assert contents(here) == before
+    before, second = contents(here / "out/hip"), VOLUMES.replace("volumes", "second")
+    assert "under second-hip" in command(second).err
+    assert statuses() == {"second-hip": "done"} and contents(here / "out/hip") == before
+    shutil.rmtree("out/hip")
+    command(second)
+    assert statuses() == {"second-hip": "done before"}
+
+
+def test_an_edited_summary_is_refused_before_any_work(here, volumes, command, contents):
+    command(VOLUMES)
     with open("out/summary.csv", "a") as summary:
         summary.write("my own remark\n")
     before = contents(here)

@@ -76,7 +76,7 @@ def _quick(monkeypatch):
 class World:
     def __init__(self, folder, seed):
         self.folder, self.out, self.random = folder, folder / "out", random.Random(seed)
-        self.users_files, self.seen = {}, Counter()
+        self.users_files, self.seen, self.record_lost = {}, Counter(), False
         for cohort, names in COHORTS.items():
             (folder / cohort).mkdir(parents=True)
             for name in names:
@@ -101,6 +101,7 @@ class World:
         path.parent.mkdir(parents=True, exist_ok=True)
         self.users_files[path] = f"mine {self.random.random()}".encode()
         path.write_bytes(self.users_files[path])
+        self.record_lost |= "record" in path.name
 
     def delete(self):
         choices = sorted(self.users_files) or sorted(p for p in self.out.rglob("*") if "record" not in p.name)
@@ -111,10 +112,8 @@ class World:
 
     def run(self):
         cohort, threshold = self.random.choice("aaabc"), self.random.choice((3000, 4000))
-        extension, error = (
-            self.random.choice(FORMATS),
-            self.random.choice((None, None, Killed, KeyboardInterrupt)),
-        )
+        extension = self.random.choice(FORMATS)
+        error = self.random.choice((None, None, Killed, KeyboardInterrupt))
         before, rows = self.visible(), []
         with (
             stopped_at(self.random.randrange(90) if error else -1, error or KeyboardInterrupt),
@@ -126,17 +125,19 @@ class World:
         self.seen.update([row.status for row in rows] or ["stopped" if error else "refused"])
 
         for path, data in self.users_files.items():
-            assert after.get(path) == data or data in [after[p] for p in after if "earlier-" in str(p)], path
+            # Once a folder's record is lost, its results pass for an older release's and are set aside.
+            aside = [after[p] for p in after if "earlier-" in str(p) and self.record_lost]
+            assert after.get(path) == data or data in aside, path
         for path, data in before.items():
             name = path.relative_to(self.out).parts[0]
-            ours = any(d.startswith(f"{cohort}/{name} ".encode()) for d in before.values())
-            others = any(d[1:].startswith(f"/{name} ".encode()) for d in before.values()) and not ours
-            if others or "earlier-" in str(path):
+            notes = [d for p, d in before.items() if p.is_relative_to(self.out / name) and d[1:2] == b"/"]
+            if any(note[:1] != cohort.encode() for note in notes) or "earlier-" in str(path):
                 assert after.get(path) == data, path
         for row in rows:
             assert row.status != "failed" or "batch did not write" in row.message
             if row.status in ("done", "done before"):
-                self.assert_fresh(row.name, row.output, self.folder / cohort / f"{row.name}.nrrd", threshold)
+                source = self.folder / cohort / f"{row.name.removeprefix(f'{cohort}-')}.nrrd"
+                self.assert_fresh(row.name, row.output, source, threshold)
         if after != before and after.get(self.out / "summary.csv", b"").count(b","):
             self.assert_summary_is_true(before, after, threshold)
 
@@ -161,7 +162,7 @@ def test_nothing_is_replaced_wrongly_and_nothing_stale_is_called_done(tmp_path):
         world = World(tmp_path / str(seed), seed)
         for _ in range(14):
             steps = [world.run, world.change_input, world.save_own_file, world.delete]
-            world.random.choices(steps, (12, 1, 1, 2))[0]()
+            world.random.choices(steps, (12, 1, 2, 2))[0]()
         seen += world.seen
     assert min(seen[outcome] for outcome in ("done", "done before", "failed", "refused", "stopped")) > 5, seen
 

@@ -1,7 +1,10 @@
 """One case of a cohort: corrected into its own folder, unless that already holds exactly this result."""
 
+import logging
+import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, is_dataclass
+from dataclasses import asdict, is_dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +16,11 @@ from ..io.outputs import Outputs, check_writable
 from ..io.report import plain, read_report
 from ..io.scans import input_files
 from ..io.sources import holds_volume, volume_files
-from .cohort import Case
+from .cohort import Case, other_names
 from .record import ResultFolder, checksum, digest, owner_of
 from .summary import Row
+
+logger = logging.getLogger(__name__)
 
 REPORT, PICTURE = "report.json", "picture.png"
 FORMATS = ("nrrd", "nii", "nii.gz", "mha", "dicom")
@@ -23,10 +28,38 @@ FORMATS = ("nrrd", "nii", "nii.gz", "mha", "dicom")
 _NOT_SCAN_PROCESSING = {*SCAN_SETTINGS, "series", "threshold", "kind", "trace"}
 
 
-def folder_of(case: Case, output: Path, settings: Mapping[str, Any]) -> ResultFolder:
-    """A case is the same as an earlier one if it has the same name, source and series."""
-    series = case.settings.get("series", settings.get("series"))
-    return ResultFolder(output / case.name, owner_of(case.source, output, series), _unrecorded)
+def clear_of_others(cases: list[Case], output: Path) -> list[Case]:
+    """The cases, renamed as any that clash are where another case's results already have their name."""
+    used, placed = {case.name.casefold() for case in cases}, []
+    for case in cases:
+        name = case.name if case.problem else _name_in(output, case, used)
+        if name != case.name:
+            logger.warning(
+                "The results of %s are under %s, because another case has its name.", case.name, name
+            )
+            used.add(name.casefold())
+        placed.append(replace(case, name=name))
+    return placed
+
+
+def _name_in(output: Path, case: Case, used: set[str]) -> str:
+    """The name that an earlier run gave the case, or else the first that is free."""
+    free = []
+    for name in chain([case.name], (name for name in other_names(case) if name.casefold() not in used)):
+        folder = _folder_of(replace(case, name=name), output)
+        if folder.is_ours():
+            return name
+        if not folder.is_taken():
+            free.append(name)
+        if name != case.name and not os.path.lexists(folder.path):
+            break
+    return free[0]
+
+
+def _folder_of(case: Case, output: Path) -> ResultFolder:
+    """A case is the same as an earlier one if it has the same source, and the same series in its row."""
+    owner = owner_of(case.source, output, case.settings.get("series"))
+    return ResultFolder(output / case.name, owner, _unrecorded)
 
 
 def correct_case(case: Case, *, output: Path, settings: Mapping[str, Any], extension: str) -> Row:
@@ -44,7 +77,7 @@ def correct_case(case: Case, *, output: Path, settings: Mapping[str, Any], exten
     inputs = volume_files(case.source) if is_volume else input_files(case.source, **reading)
     inputs += filter(Path.is_file, [case.source])
     given = {**reading, **processing, "trace": trace}
-    folder, volume = folder_of(case, output, settings), _volume_name(case.name, extension)
+    folder, volume = _folder_of(case, output), _volume_name(case.name, extension)
     check_writable([folder.path], [*inputs, *(path for _, path in _paths_in(given))])
     fingerprint = digest(
         [

@@ -4,9 +4,10 @@ import logging
 import os
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
 
@@ -224,19 +225,24 @@ def _stem(path: Path) -> str:
     return next((path.name[: -len(s)] for s in _CASE_SUFFIXES if path.name.lower().endswith(s)), path.name)
 
 
+def other_names(case: Case) -> Iterator[str]:
+    """What a case is called if its name clashes: it gains its folder's name, then a number."""
+    stem = _safe(f"{case.source.parent.name}-{case.name}")
+    return chain([stem], (f"{stem}-{number}" for number in count(2)))
+
+
 def _named_apart(cases: list[Case]) -> list[Case]:
-    """Names that every file system accepts. Those that clash gain their folder's name, then a number."""
+    """Names that differ, and that every file system accepts."""
     clashes = Counter(_safe(case.name).casefold() for case in cases)
-    named: dict[str, Case] = {}
-    numbers = Counter[str]()
+    used, offers, named = set(clashes), dict[str, Iterator[str]](), []
     for case in cases:
-        clashing = clashes[_safe(case.name).casefold()] > 1
-        name = stem = _safe(f"{case.source.parent.name}-{case.name}" if clashing else case.name)
-        while name.casefold() in named or (name != _safe(case.name) and name.casefold() in clashes):
-            numbers[stem.casefold()] += 1
-            name = f"{stem}-{numbers[stem.casefold()] + 1}"
-        named[name.casefold()] = replace(case, name=name)
-    return list(named.values())
+        name = _safe(case.name)
+        if clashes[name.casefold()] > 1:
+            names = offers.setdefault(next(other_names(case)).casefold(), other_names(case))
+            name = next(name for name in names if name.casefold() not in used)
+            used.add(name.casefold())
+        named.append(replace(case, name=name))
+    return named
 
 
 def _safe(name: str) -> str:

@@ -65,17 +65,17 @@ class ResultFolder:
     unrecorded: Callable[[Path], Sequence[str]]
     shared: bool = False
 
-    def refuse_taken(self) -> None:
-        if not self.shared and not all(map(self._is_ours, self._records())):
-            raise InputError(
-                f"{self.path} holds the results of another case of that name; rename the case, move that "
-                "folder or choose another output."
-            )
+    def is_taken(self) -> bool:
+        """Whether another owner has results here, or is about to."""
+        return not all(map(self._owns, self._records()))
+
+    def is_ours(self) -> bool:
+        return bool(self._records()) and not self.is_taken()
 
     def is_done(self, fingerprint: str, names: Iterable[str]) -> bool:
         """Whether these results were made from exactly that, and are still as they were written."""
         record = _read(self.path)
-        if record is None or not self._is_ours(record) or record.fingerprint != fingerprint:
+        if record is None or not self._owns(record) or record.fingerprint != fingerprint:
             return False
         return all(
             name in record.results and _checksums(self.path / name) == record.results[name] for name in names
@@ -123,7 +123,10 @@ class ResultFolder:
         self, names: list[str], fingerprint: str
     ) -> tuple[list[str], dict[str, Checksums], list[str]]:
         """The old results that the new ones replace, those that hold beside them, and those to set aside."""
-        self.refuse_taken()
+        if self.is_taken() and not self.shared:
+            raise InputError(
+                f"{self.path} has just been taken by another case of that name; run batch again."
+            )
         records = self._records()
         old = [] if (self.path / RECORD).exists() else list(self.unrecorded(self.path))
         recorded = [name for record in records for name in record.results]
@@ -132,7 +135,7 @@ class ResultFolder:
         for name in present:
             found = _checksums(self.path / name)
             makers = [r for r in records if name in r.results and found.items() <= r.results[name].items()]
-            ours = list(filter(self._is_ours, makers))
+            ours = list(filter(self._owns, makers))
             if ours and name in names:
                 replaced.append(name)
             elif same := [record for record in ours if record.fingerprint == fingerprint]:
@@ -146,7 +149,7 @@ class ResultFolder:
         # A volume that is set aside keeps the report that describes it.
         return ([], kept, set_aside + replaced) if set_aside else (replaced, kept, [])
 
-    def _is_ours(self, record: Record) -> bool:
+    def _owns(self, record: Record) -> bool:
         return not set(self.owner).isdisjoint(record.owner)
 
     def _work_folders(self) -> list[Path]:

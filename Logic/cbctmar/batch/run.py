@@ -11,7 +11,7 @@ from ..io.outputs import check_writable
 from ..io.picture import contact_sheet, write_picture
 from ..methods import MethodOptions
 from ..progress import Progress, silent
-from .case import PICTURE, correct_case, folder_of
+from .case import PICTURE, clear_of_others, correct_case
 from .cluster import run_all
 from .cohort import Case, read_cohort
 from .columns import FILE_SETTINGS
@@ -38,11 +38,8 @@ def correct_cohort(
     if extension.lower() in ("mhd", "nhdr"):
         raise InputError(f"A batch cannot write .{extension}, which is two files; use mha or nrrd.")
     output, settings = output.resolve(), _absolute(settings or {})
-    cases = read_cohort(cohort, skip=output)
+    cases = clear_of_others(read_cohort(cohort, skip=output), output)
     _check_output(output, cohort, cases)
-    for case in cases:
-        if not case.problem and case.source.exists():
-            folder_of(case, output, settings).refuse_taken()
     top = ResultFolder(output, owner_of(cohort, output), unrecorded_summary, shared=True)
     top.check([SUMMARY, SHEET])
     rows = {case.name: Row(case.name, "not run", str(case.source)) for case in cases}
