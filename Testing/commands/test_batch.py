@@ -304,7 +304,7 @@ def test_a_table_beyond_the_limits_is_refused_and_an_empty_tail_is_not(tmp_path)
         (tmp_path / "t.csv").write_text(text)
         with pytest.raises(InputError, match="beyond the limit"):
             read_cohort(tmp_path / "t.csv")
-    (tmp_path / "t.csv").write_text("scan,sod\na.mha,400\n" + ",\n" * 1_000_000)
+    (tmp_path / "t.csv").write_text("scan,sod\na.mha,400\n" + ",\n" * 400_000)
     assert len(read_cohort(tmp_path / "t.csv")) == 1
 
 

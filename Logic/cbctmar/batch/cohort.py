@@ -30,7 +30,21 @@ logger = logging.getLogger(__name__)
 
 _CASE_SUFFIXES = (
     *IMAGE_FORMATS,
-    *(".toml", ".xtekct", ".tif", ".tiff", ".npy", ".dcm", ".ima", ".zip", ".h5", ".hdf5", ".nx", ".nxs"),
+    *(
+        ".toml",
+        ".xtekct",
+        ".tif",
+        ".tiff",
+        ".npy",
+        ".dcm",
+        ".ima",
+        ".zip",
+        ".h5",
+        ".hdf5",
+        ".hdf",
+        ".nx",
+        ".nxs",
+    ),
 )
 _NOTES = (".txt", ".md", ".log", ".pdf", ".csv", ".tsv", ".xlsx", ".docx", ".json", ".xml", ".html", ".jpg")
 _MOST_PREVIEWS = 5  # More pictures than this beside a volume are the views that it was made from.

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..io.choices import SCAN_SETTINGS
 from ..io.text import parse_number
 from ..methods import MethodOptions
 
@@ -38,7 +37,7 @@ _OTHER_SPELLINGS = {
     **{f"{name}_{word}": name for name in FILE_SETTINGS for word in ("file", "field")},
 }
 _EASILY_MISSPELT = ("voxel", "pixel", "geometry", "segmenter", "inpainter", "threshold", "mu_water")
-_WHOLE_COHORT = {*SCAN_SETTINGS, *(field.name for field in fields(MethodOptions)), "frequency_split"}
+_WHOLE_COHORT = {"rings", *(field.name for field in fields(MethodOptions)), "frequency_split"}
 _LONGEST_NAME = 80
 _GROUPED = {
     **dict.fromkeys(("sod", "sdd"), r"[12][.,]\d{3}"),

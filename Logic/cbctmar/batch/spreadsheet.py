@@ -13,7 +13,7 @@ from ..limits import MAX_CASES, MAX_TABLE_BYTES, MAX_TABLE_COLUMNS
 
 _DELIMITERS = ",;\t"
 _TITLE_LINES = 20
-_EMPTY_ROWS = re.compile(r"\n[,;\s]*\n")  # A spreadsheet may save a million of them.
+_EMPTY_ROWS = re.compile(r"\n[,;\s]*\n")  # A spreadsheet may save thousands of them.
 _FORMULA = re.compile(r'(^|[,;\t\r\n])(?=[\s"]*[=+\-@])')
 """Where a spreadsheet could start a cell with a formula, whichever separator it expects."""
 
