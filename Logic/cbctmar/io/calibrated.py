@@ -1,15 +1,18 @@
 """The geometry that a scan is given: what was stated, completed and checked by its own views."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
 from ..geometry import Geometry
-from ..preprocessing.alignment import GOOD_MATCH, Alignment, align, on_markers
+from ..preprocessing.alignment import GOOD_MATCH, Alignment, align
 from ..preprocessing.axis import lies_horizontally
 from ..preprocessing.closure import repeats_first_view, stops_short
+from ..preprocessing.order import check_order
 from ..progress import Progress
 from .acquisition import Settings
 from .choices import AXES
@@ -20,47 +23,101 @@ from .scanners.orbits import rotation
 _STEP = "Checking the geometry"
 _TOLERATED_PIXELS = 1.5
 _NO_MATCH = 0.6
+_TOLERATED_STRETCH = 0.02  # A C-arm's nominal angles are off by up to this share of its arc.
+_SHORTEST_FOUND_ARC_DEG = 300  # Shorter scans measure too few rays twice to give their arc exactly.
 
 
 def calibrated(
-    views: np.ndarray, description: Description, report: dict[str, Any], progress: Progress
+    views: np.ndarray,
+    box: tuple[slice, slice],
+    description: Description,
+    names: Sequence[str] | None,
+    report: dict[str, Any],
+    progress: Progress,
 ) -> Geometry | None:
-    """The scan's geometry. Findings go into the report's "estimated" and "warnings"."""
+    """The scan's geometry, or a refusal if the views within `box` contradict it.
+
+    Findings go into the report's "estimated" and "warnings". `names` are the views' files, for messages.
+    """
     report["estimated"] = {}
-    geometry = description.geometry
+    geometry, acquisition = description.geometry, description.acquisition
     if geometry is None:
         return None
     progress(_STEP, 0.0)
     if description.circle is not None:
-        geometry = _completed(views, description.circle, description.acquisition.settings, report).geometry
-    elif found := align(views, geometry, find_roll=description.acquisition.refine):
-        pitch = geometry.pixel[lies_horizontally(geometry)]
-        report["opposite_ray_mismatch"] = round(found.mismatch, 4)
-        if description.acquisition.refine:
-            geometry = found.applied_to(geometry)
-            changes = {"offset_change_mm": found.offset * pitch, "roll_change_deg": found.roll}
-            report["estimated"] = changes | {"direction_reversed": bool(found.reverse)}
-            if found.reverse:
-                geometry, report["handedness_known"] = _turning_back(geometry), False
-        else:
-            _warn_of_offset(report, found, pitch)
-            if found.reverse:
+        geometry = _completed(views, box, description.circle, acquisition.settings, names, report).geometry
+    else:
+        check_order(views[:, *box], geometry.angles_deg, names)
+        if found := align(views, geometry, find_roll=acquisition.refine, box=box):
+            _judge(found, geometry, acquisition.settings, report)
+            geometry = _refined(geometry, found, report) if acquisition.refine else geometry
+            if not acquisition.refine:
+                _warn_of_offset(report, found, geometry.pixel[lies_horizontally(geometry)])
                 _warn_of_direction(report, found)
     progress(_STEP, 1.0)
     return geometry
 
 
-def _completed(views: np.ndarray, circle: Circle, settings: Settings, report: dict[str, Any]) -> Circle:
-    estimated, is_stack = report["estimated"], report["format"] == "stack"
-    if settings.angles is None and _ends_on_arc(views, settings.arc):
+def _refined(geometry: Geometry, found: Alignment, report: dict[str, Any]) -> Geometry:
+    """A scanner's nominal geometry with what the views ask for."""
+    report["estimated"] = {
+        "offset_change_mm": found.offset * geometry.pixel[lies_horizontally(geometry)],
+        "roll_change_deg": found.roll,
+        "direction_reversed": bool(found.reverse),
+    }
+    geometry = found.applied_to(geometry)
+    if not found.reverse:
+        return geometry
+    report["handedness_known"] = False
+    return geometry.moved(rotation((0, 0, 1), -2 * geometry.angles_deg))
+
+
+def _judge(found: Alignment, geometry: Geometry, settings: Settings, report: dict[str, Any]) -> None:
+    """Refuse a geometry that no offset or direction makes fit, unless the user has stated both."""
+    report["opposite_ray_mismatch"] = round(found.mismatch, 4)
+    if abs(found.stretch - 1) > _TOLERATED_STRETCH:
+        arc = _arc_of(geometry.angles_deg)
+        fault = (
+            f"The views fit an arc of about {arc * found.stretch:.0f} degrees, not {arc:.0f}: give the arc "
+            "or the angles that the scan really had."
+        )
+    elif found.contradicted:
+        fault = (
+            "Opposite views do not show the same object: check the arc, the angles, and that the views are "
+            "of one scan, in order, of something that held still."
+        )
+    else:
+        if found.mismatch > _NO_MATCH:
+            report["warnings"].append(
+                "Opposite views hardly match, as in a very noisy scan, so the geometry is unconfirmed: check "
+                "the arc and the axis."
+            )
+        return
+    if settings.offset is None or settings.direction is None:
+        raise InputError(fault)
+    report["warnings"].append(fault)
+
+
+def _completed(
+    views: np.ndarray,
+    box: tuple[slice, slice],
+    circle: Circle,
+    settings: Settings,
+    names: Sequence[str] | None,
+    report: dict[str, Any],
+) -> Circle:
+    estimated, is_stack, lit = report["estimated"], report["format"] == "stack", views[:, *box]
+    if settings.angles is None and _ends_on_arc(lit, settings.arc):
         circle = replace(circle, angles_deg=circle.angles_deg * len(views) / (len(views) - 1))
         estimated["last_view_ends_arc"] = True
     find_roll = settings.roll is None
-    found = align(views, circle.geometry, find_roll=find_roll)
-    if settings.axis is None and (found is None or found.mismatch > GOOD_MATCH / 3):
+    aligned = partial(align, views, find_roll=find_roll, box=box)
+    found = aligned(circle.geometry)
+    if settings.axis is None and (found is None or (found.mismatch > GOOD_MATCH / 3 and found.stretch == 1)):
         lying = replace(circle, axis="horizontal")
-        other = align(views, lying.geometry, find_roll=find_roll)
-        if other and other.mismatch < min(_NO_MATCH, 0.6 * (found.mismatch if found else 1)):
+        other = aligned(lying.geometry)
+        beaten = min(_NO_MATCH, 0.6 * (found.mismatch if found else 1))
+        if other and (other.mismatch < beaten or (other.stretch != 1 and found and found.contradicted)):
             circle, found, estimated["axis"] = lying, other, "horizontal"
     if (
         is_stack
@@ -68,8 +125,16 @@ def _completed(views: np.ndarray, circle: Circle, settings: Settings, report: di
         and (found is None or found.reverse is None or found.mismatch > GOOD_MATCH / 3)
     ):
         _refuse_transposed(views, circle, settings, found.mismatch if found else 1.0)
-    if settings.angles is None and settings.arc is None and stops_short(views):
-        raise InputError("The last view does not lead back to the first: give the arc, even if it is 360.")
+    check_order(lit, circle.angles_deg, names)
+    if settings.angles is None and settings.arc is None:
+        arc = _arc_of(circle.angles_deg) * (found.stretch if found else 1)
+        if found and found.stretch != 1 and arc > _SHORTEST_FOUND_ARC_DEG:
+            circle = replace(circle, angles_deg=_even_turns(circle.angles_deg * found.stretch))
+            estimated.pop("last_view_ends_arc", None)
+            estimated["arc_deg"] = round(_arc_of(circle.angles_deg), 2)
+            found = aligned(circle.geometry)
+        elif (found is None or found.stretch == 1) and stops_short(lit):
+            raise InputError("The last view does not lead back to the first: give the arc, even if it is 360.")
     if found is None:
         if settings.direction is None or settings.offset is None:
             report["warnings"].append(
@@ -78,23 +143,11 @@ def _completed(views: np.ndarray, circle: Circle, settings: Settings, report: di
             )
         return circle
 
-    report["opposite_ray_mismatch"] = round(found.mismatch, 4)
-    if found.mismatch > _NO_MATCH:
-        report["warnings"].append(
-            "Opposite views do not match, so the geometry is unconfirmed: check the arc, the axis "
-            "and the views' order."
-        )
-    body, found = found, on_markers(views, circle.geometry, found)
+    _judge(found, circle.geometry, settings, report)
     if settings.offset is None:
-        if found.offset != body.offset:
-            estimated["offset_without_markers_mm"] = round(body.offset * circle.pitch, 4)
-            report["warnings"].append(
-                "Small dense objects move within the rest, so the axis offset that makes them sharp "
-                f"was used; --offset {body.offset * circle.pitch:.3g} makes the rest sharp instead."
-            )
         circle = replace(circle, offset=found.offset * circle.pitch)
         estimated |= {"offset_mm": round(circle.offset, 4), "offset_pixels": round(found.offset, 3)}
-    elif abs(body.offset) > _TOLERATED_PIXELS:
+    elif abs(found.offset) > _TOLERATED_PIXELS:
         _refuse_offset_in_pixels(circle, found)
         _warn_of_offset(report, found, circle.pitch)
     if find_roll:
@@ -115,14 +168,21 @@ def _completed(views: np.ndarray, circle: Circle, settings: Settings, report: di
             report["warnings"].append(
                 "The views fit the listed angles with the other sign, so that was used."
             )
-    elif found.reverse:
+    else:
         _warn_of_direction(report, found)
     return circle
 
 
-def _turning_back(geometry: Geometry) -> Geometry:
-    """Each view moved about the axis to minus its angle."""
-    return geometry.moved(rotation((0, 0, 1), -2 * geometry.angles_deg))
+def _arc_of(angles_deg: np.ndarray) -> float:
+    """The views' count times their mean step."""
+    return float(np.ptp(np.unwrap(angles_deg, period=360))) * len(angles_deg) / (len(angles_deg) - 1)
+
+
+def _even_turns(angles_deg: np.ndarray) -> np.ndarray:
+    """Estimated angles from 0, with a step that divides a turn if that is within their error."""
+    step = abs(angles_deg[1])
+    whole = 360 / round(360 / step)
+    return angles_deg * (whole / step if abs(whole / step - 1) < 0.5 / 360 else 1)
 
 
 def _ends_on_arc(views: np.ndarray, arc: float | None) -> bool:
@@ -169,7 +229,7 @@ def _warn_of_offset(report: dict[str, Any], found: Alignment, pitch: float) -> N
 
 
 def _warn_of_direction(report: dict[str, Any], found: Alignment) -> None:
-    if found.mismatch < _NO_MATCH:
+    if found.reverse and found.mismatch < _NO_MATCH:
         report["handedness_known"] = False
         report["warnings"].append(
             "The views fit rotation the other way than stated, so edges will be doubled: check the direction."

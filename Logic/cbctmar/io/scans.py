@@ -11,9 +11,9 @@ from ..errors import InputError
 from ..geometry import Geometry
 from ..preprocessing.attenuation import to_line_integrals
 from ..preprocessing.axis import lies_horizontally
-from ..preprocessing.defects import repair_off_axis
 from ..preprocessing.rings import remove_rings
 from ..preprocessing.unscaling import unscale
+from ..preprocessing.usable import fill, usable_box, usable_in_integrals, usable_off_axis
 from ..preprocessing.values import is_scaled
 from ..progress import Progress, silent
 from ..reporting import logger
@@ -103,28 +103,41 @@ def read_scan(
     flat_image = _field(settings.flat, "flat", views.shape[1:])
     dark_image = _field(settings.dark, "dark", views.shape[1:])
     projections = np.require(views.load(progress), np.float32, ["C_CONTIGUOUS", "WRITEABLE"])
-    to_line_integrals(
+    names = [file.name for file in views.files] if len(views.files) == len(projections) else None
+    usable = to_line_integrals(
         projections,
         values=settings.values,
         flat=flat_image,
         dark=dark_image,
         geometry=description.geometry,
-        names=[file.name for file in views.files] if len(views.files) == len(projections) else None,
+        names=names,
         report=report,
         progress=progress,
     )
-    if report["values"] == "line-integrals" and is_scaled(projections):
-        settings = _unscaled(projections, description.geometry, settings, report)
-    final = calibrated(projections, description, report, progress)
+    as_read = None
+    if report["values"] == "line-integrals":
+        if is_scaled(projections):
+            settings = _unscaled(projections, description.geometry, settings, report)
+        if not is_scaled(projections):
+            usable = usable_in_integrals(projections, description.geometry)
+            as_read = projections[:, ~usable]
+            fill(projections, ~usable)
+    usable = np.ones(views.shape[1:], bool) if usable is None else usable
+    final = calibrated(projections, usable_box(usable), description, names, report, progress)
+    if as_read is not None:  # Line integrals stay as they are until `Scan.with_gaps_filled`.
+        projections[:, ~usable] = as_read
     if final is not None:
         if report["values"] != "line-integrals":
-            report["dead_pixels"] += repair_off_axis(projections, final)
+            also = usable_off_axis(projections, final)
+            fill(projections, usable & ~also)
+            usable &= also
         if settings.rings or (settings.rings is None and report["values"] == "counts" and flat_image is None):
             report["rings_rms"] = remove_rings(projections, final, progress)
+    report["dead_pixels"] = int(usable.size - usable.sum())
     report["geometry"] = _summary(final)
     for warning in report["warnings"]:
         logger.warning(warning)
-    return Scan(projections, final, settings.mu_water, settings.kv, report, acquisition.source)
+    return Scan(projections, final, settings.mu_water, settings.kv, report, acquisition.source, usable)
 
 
 def describe_scan(path: str | Path, **keywords: Any) -> dict[str, Any]:

@@ -1,15 +1,17 @@
 """Finding the axis offset, the roll and the direction of rotation, where the views clearly show them."""
 
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 
 import numpy as np
 
 from ..geometry import Geometry
 from .axis import lies_horizontally
-from .markers import marker_sinogram
 from .matching import adjusted, clearly_better, descend
-from .opposite_rays import Band, Lines, is_full_turn
+from .opposite_rays import Band, Lines
 from .symmetry import MeanView
+from .usable import within
 
 GOOD_MATCH = 0.35
 """A mismatch below this shows that a geometry fits; near 1 the views say nothing or contradict it."""
@@ -17,6 +19,8 @@ GOOD_MATCH = 0.35
 _WORST_USABLE_MATCH = 0.75
 _SMALLEST_SHIFT_PIXELS = 0.1
 _LARGEST_ROLL_DEG = 3.0
+_LARGEST_EXCESS = 0.5  # Of opposite rays' mismatch over neighbours'. Motion and scatter add less.
+_TRIED_ARCS_DEG = np.geomspace(190, 1100, 150)
 
 
 @dataclass(frozen=True)
@@ -24,13 +28,17 @@ class Alignment:
     """What to change in a geometry: the axis by `offset` pixels, the `roll` in degrees, and the direction.
 
     Each stays at nothing unless the views clearly ask for it. `reverse` is None where they fit both
-    directions alike. `mismatch` is that of opposite rays after the change.
+    directions alike. `mismatch` is that of opposite rays after the change. `stretch` is the factor on the
+    arc that the views ask for; the rest holds for the arc as it was. `contradicted` says that opposite
+    rays differ far more than noise explains.
     """
 
     offset: float = 0.0
     roll: float = 0.0
     reverse: bool | None = None
     mismatch: float = 1.0
+    stretch: float = 1.0
+    contradicted: bool = False
 
     def applied_to(self, geometry: Geometry) -> Geometry:
         """The geometry with this offset and roll."""
@@ -39,10 +47,17 @@ class Alignment:
         return adjusted(geometry, self.offset, self.roll)
 
 
-def align(views: np.ndarray, geometry: Geometry, *, find_roll: bool) -> Alignment | None:
-    """Test a geometry against its line integrals. None if it measures no ray twice, or is no flat orbit."""
+def align(
+    views: np.ndarray, geometry: Geometry, *, find_roll: bool, box: tuple[slice, slice] | None = None
+) -> Alignment | None:
+    """Test a geometry against its line integrals. None if it measures no ray twice, or is no flat orbit.
+
+    `box` holds the usable rows and columns.
+    """
     if lies_horizontally(geometry):
-        views, geometry = views.swapaxes(1, 2), geometry.transposed()
+        views, geometry, box = views.swapaxes(1, 2), geometry.transposed(), box and box[::-1]
+    if box is not None:  # All the rows stay, because a roll is about their middle.
+        views, geometry = views[:, :, box[1]], within(geometry, (slice(0, geometry.shape[0]), box[1]))
     if len(views) < 16 or geometry.shape[1] < 24 or not _is_flat_orbit(geometry):
         return None
     band = Band(views, geometry)
@@ -54,8 +69,11 @@ def align(views: np.ndarray, geometry: Geometry, *, find_roll: bool) -> Alignmen
         bands.append(Band(views, geometry, tall=True))
         if (found := _search(bands[1]))[2] < 0.8 * least:
             band, (offset, sign, least) = bands[1], found
+    # Only the source's plane is measured twice exactly, so only there can the views refute anything.
+    plane = band.view.project([0, 0, band.view.source[0, 2]])[0, 0, 0]
+    verdict = _verdict(bands[0], geometry, offset, sign) if 0 <= plane < geometry.shape[0] else Alignment()
     if least > _WORST_USABLE_MATCH:
-        return Alignment(mismatch=least)
+        return replace(verdict, mismatch=least)
 
     roll = 0.0
     if find_roll and geometry.shape[0] >= 16 and band.full_turn:
@@ -65,33 +83,42 @@ def align(views: np.ndarray, geometry: Geometry, *, find_roll: bool) -> Alignmen
         roll = _roll_by_opposite_rays(bands[0], offset, sign)
     if roll and band is not bands[-1]:
         band = min(bands, key=lambda other: other.lines(offset, roll).mismatch(offset, sign).sum())
-    settled = _settled(band, offset, roll)
+    contradicted = verdict.contradicted and least > GOOD_MATCH
+    settled = replace(_settled(band, offset, roll), stretch=verdict.stretch, contradicted=contradicted)
     if settled.reverse is None and len(bands) == 1 and geometry.shape[0] >= 28:
         return replace(settled, reverse=_settled(Band(views, geometry, tall=True), offset, roll).reverse)
     return settled
 
 
-def on_markers(views: np.ndarray, geometry: Geometry, found: Alignment) -> Alignment:
-    """`found`, with the offset that small dense objects ask for if they clearly ask for another.
+def _verdict(band: Band, geometry: Geometry, offset: float, sign: int) -> Alignment:
+    """The `stretch` and `contradicted` of a geometry, given its best offset and direction."""
+    lines = band.lines(offset, 0.0).moving() if band.full_turn else band.lines(offset, 0.0)
+    stated = lines.mismatch(offset, sign)
+    excess = stated.sum() - lines.neighbour_mismatch()
+    verdict = Alignment(contradicted=band.full_turn and excess > _LARGEST_EXCESS)
+    steps = np.diff(np.unwrap(geometry.angles_deg, period=360))
+    arc = abs(steps.mean()) * len(geometry)
+    if np.abs(steps).sum() > 1.05 * abs(steps.sum()):  # Views in any order have no one step to stretch.
+        return verdict
 
-    They do where they lie loose in the object and sag as it turns. No one offset then suits both, and
-    the metal's is taken, because its trace and its shape depend on it.
-    """
-    if found.reverse is None or not is_full_turn(geometry.angles_deg):
-        return found
-    if lies_horizontally(geometry):
-        views, geometry = views.swapaxes(1, 2), geometry.transposed()
-    markers = marker_sinogram(views, adjusted(geometry, found.offset, found.roll))
-    if markers is None:
-        return found
-    band, sign = Band(*markers), -1 if found.reverse else 1
-    lines = band.lines(0.0, 0.0)
-    start = min([0.0, *lines.likely_offsets(sign)], key=lambda shift: lines.mismatch(shift, sign).sum())
-    shift = _refined(band, lines, start, sign)
-    best = lines.mismatch(shift, sign)
-    clear = best.sum() < GOOD_MATCH and clearly_better(best, lines.mismatch(0.0, sign), by=0.5)
-    sags = clear and 1.5 < abs(shift) / band.bins[1] < 8
-    return replace(found, offset=found.offset + shift) if sags else found
+    def cost(factor: float, offset: float, sign: int) -> float:
+        return float(lines.stretched(factor).mismatch(offset, sign).sum())
+
+    start = 1.0, offset, sign
+    if excess > _LARGEST_EXCESS / 2:
+        trials = product(_TRIED_ARCS_DEG / arc, {0.0, offset}, (1, -1))
+        start = min([start, *trials], key=lambda trial: cost(*trial))
+    factor, offset, sign = start
+    for step in (2 / arc, 0.5 / arc):
+        factor = descend(partial(cost, offset=offset, sign=sign), factor, step, 12 * step)
+        if abs(factor - 1) * arc < 1:
+            return verdict
+        offset = _refined(band, lines.stretched(factor), offset, sign)
+    best = lines.stretched(factor).mismatch(offset, sign)
+    clear = best.sum() < GOOD_MATCH and clearly_better(best, stated, by=0.5)
+    # With few rays measured twice, some of them agree by chance.
+    clear &= factor * arc >= _TRIED_ARCS_DEG[0] and (band.full_turn or excess > _LARGEST_EXCESS / 2)
+    return replace(verdict, stretch=factor) if clear else verdict
 
 
 def _settled(band: Band, offset: float, roll: float) -> Alignment:

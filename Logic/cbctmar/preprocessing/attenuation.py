@@ -9,9 +9,10 @@ from ..errors import InputError
 from ..geometry import Geometry
 from ..progress import Progress, run_threaded
 from . import air
-from .blocks import spread, thumbnails
-from .defects import Filler, dead_in_flat, stuck_lines_and_points
-from .values import DIMMEST_AIR, is_in_hu, is_whole, is_wrapped, kind_of
+from .blocks import thumbnails
+from .saturation import Saturation
+from .usable import Filler, fill, usable_box, usable_in_counts, within
+from .values import DIMMEST_AIR, is_in_hu, is_whole, is_wrapped, kind_of, refuse_bright_object
 
 DISPLAY_RANGE = 4.0
 """The line integral that a picture's white stands for."""
@@ -30,10 +31,11 @@ def to_line_integrals(
     names: Sequence[str] | None,
     report: dict[str, Any],
     progress: Progress,
-) -> None:
+) -> np.ndarray | None:
     """Convert float32 `views` of the kind `values` (None: find out), and say in `report` what was done.
 
-    Finite line integrals are not touched. `names` are the views' files, for messages.
+    Of counts, it returns the map of usable pixels, having filled the others. Finite line integrals are not
+    touched. `names` are the views' files, for messages.
     """
     if values is None and len(views) > 1 and dark is None and is_in_hu(views):
         raise InputError(
@@ -48,7 +50,7 @@ def to_line_integrals(
     kind = kind or kind_of(views, is_scan=geometry is not None, warnings=report["warnings"])
     if has_fields and kind not in ("counts", "transmission"):
         raise InputError(f"Flat and dark fields are for counts, but the values are said to be {kind}.")
-    report |= {"values": kind, "values_estimated": values is None, "dead_pixels": 0}
+    report |= {"values": kind, "values_estimated": values is None}
     if filled := _make_finite(views, progress):
         report["warnings"].append(f"{filled:,} values were not finite and were filled from their neighbours.")
     if kind == "display":
@@ -56,7 +58,8 @@ def to_line_integrals(
             view -= view.min()
             view *= DISPLAY_RANGE / max(view.max(), 1e-30)
     elif kind != "line-integrals":
-        _take_logarithm(views, kind, flat, dark, geometry, names, report, progress)
+        return _take_logarithm(views, kind, flat, dark, geometry, names, report, progress)
+    return None
 
 
 def _make_finite(views: np.ndarray, progress: Progress) -> int:
@@ -92,11 +95,9 @@ def _take_logarithm(
     names: Sequence[str] | None,
     report: dict[str, Any],
     progress: Progress,
-) -> None:
+) -> np.ndarray:
     whole = is_whole(views)
     dark = None if dark is None else np.nan_to_num(dark, posinf=0, neginf=0)
-    sample = spread(views, 16)
-    dead = stuck_lines_and_points(sample if dark is None else sample - dark)
     gain = None
     if flat is not None:
         gain = flat if dark is None else flat - dark
@@ -104,14 +105,16 @@ def _take_logarithm(
             raise InputError(
                 "The flat field is no brighter than the dark field, so the two are probably swapped."
             )
-        dead |= dead_in_flat(gain)
-        gain = np.where(dead, np.median(gain[~dead]), gain)
-    report["dead_pixels"] = int(dead.sum())
-    filler = Filler(dead) if dead.any() else None
-    cells = np.empty((len(views), *thumbnails(views[:1]).shape[1:]), np.float32)
+    usable = usable_in_counts(views, dark, gain, geometry, whole=whole)
+    gain = None if gain is None else np.where(usable, gain, np.median(gain[usable]))
+    filler, box = None if usable.all() else Filler(~usable), usable_box(usable)
+    saturation = Saturation.of(views, usable, flat) if whole else None
+    cells = np.empty((len(views), *thumbnails(views[:1, *box]).shape[1:]), np.float32)
 
     def normalise(index: int) -> None:
         view = views[index]
+        if saturation is not None:
+            saturation.mark(index, view)
         if dark is not None:
             view -= dark
         if whole:
@@ -120,12 +123,18 @@ def _take_logarithm(
             view /= gain
         if filler is not None:
             filler.fill(view)
-        cells[index] = thumbnails(view[None])[0]
+        cells[index] = thumbnails(view[None, *box])[0]
 
     run_threaded(normalise, range(len(views)), _STEP, progress)
     if not np.median(cells.max(axis=(1, 2))) > (0.5 if whole and gain is None else 0):
         raise InputError("The views are no brighter than the dark level, so they show nothing.")
-    levels = _levels(cells, kind == "transmission" or gain is not None, geometry, report)
+    if report["values_estimated"] and (flat is not None or dark is not None) and len(views) > 1:
+        refuse_bright_object(cells * np.float32(1e4 / cells.max()))
+    if saturation is not None and saturation.air_known:
+        levels = np.ones(len(views))
+    else:
+        lit = geometry and within(geometry, box)
+        levels = _levels(cells, kind == "transmission" or gain is not None, lit, report)
     _refuse_blank(cells, levels, names)
 
     def logarithm(index: int) -> None:
@@ -137,6 +146,10 @@ def _take_logarithm(
         np.log(view, out=view)
 
     run_threaded(logarithm, range(len(views)), "Taking the logarithm", progress)
+    if saturation is not None:
+        saturation.restore(views, report)
+        fill(views, ~usable)
+    return usable
 
 
 def _levels(

@@ -3,7 +3,8 @@
 import numpy as np
 
 from .air import air_levels
-from .blocks import spread, windows
+from .blocks import despeckled, spread, windows
+from .shade import shade
 
 
 def border(cells: np.ndarray) -> np.ndarray:
@@ -61,24 +62,41 @@ def bulge(image: np.ndarray) -> float:
     return float(-curvatures[np.abs(curvatures).argmax()])
 
 
+def relief(cells: np.ndarray, *, framed: bool) -> tuple[float, float]:
+    """How far the views sink to a valley between their edges, and rise to a ridge, as shares of their range.
+
+    An object with air on both sides makes a valley in counts, however dense it is. Blades or a hollow
+    object make both. If the views may be `framed`, a dark frame is left out, and so is the dome of the
+    lighting around a deep valley within it.
+    """
+    cells = despeckled(cells)
+    darkest = max(1e-3 * float(cells.max()), 1e-30)
+    frame = shade(np.log(np.maximum(cells, darkest)).mean(axis=0)) & framed
+    span = max(float(np.ptp(cells[:, ~frame])), 1e-30)
+
+    def depth(images: np.ndarray) -> float:
+        images = np.where(frame, images.min(), images)
+        rims = [
+            np.minimum(
+                np.maximum.accumulate(images, axis),
+                np.flip(np.maximum.accumulate(np.flip(images, axis), axis), axis),
+            )
+            for axis in (1, 2)
+        ]
+        return float(np.percentile((np.maximum(*rims) - images)[:, ~frame], 98)) / span
+
+    valley = depth(cells)
+    return valley, 0.0 if frame.any() and valley > 0.4 else depth(-cells)
+
+
 def noise_favours_integrals(views: np.ndarray, *, scaled: bool) -> float:
     """How much better the noise fits line integrals than counts, as a log ratio. Without noise, 0.
 
     The noise of counts grows as a power of the value, and that of their logarithm exponentially.
     `scaled` line integrals may have any unit.
     """
-    side = 8
-    rows, columns = (n // side for n in views.shape[1:])
-    blocks = spread(views, 6)[:, : rows * side, : columns * side]
-    blocks = blocks.reshape(len(blocks), rows, side, columns, side).swapaxes(2, 3)
-    blocks = blocks[:, :: max(rows // 24, 1), :: max(columns // 24, 1)].reshape(-1, side, side)
-    blocks = blocks[(np.isfinite(blocks) & (blocks != 0)).all(axis=(1, 2))]  # Clipping at 0 hides noise.
-    if len(blocks) < 100:
-        return 0.0
-    noise = np.median(np.abs(np.diff(np.diff(blocks, 2, axis=1), 2, axis=2)), axis=(1, 2))
-    level = blocks.mean(axis=(1, 2))
-    high, plain = np.percentile(level, 99), np.ptp(blocks, axis=(1, 2)) < 4 * noise
-    if plain.mean() < 0.1 or high <= 0:
+    level, noise, plain = _noise_in_blocks(views)
+    if len(level) < 100 or plain.mean() < 0.1 or (high := np.percentile(level, 99)) <= 0:
         return 0.0
 
     def misfit(shape: np.ndarray, rates: list[float]) -> float:
@@ -88,3 +106,26 @@ def noise_favours_integrals(views: np.ndarray, *, scaled: bool) -> float:
     as_counts = misfit(np.log(np.maximum(level, 1e-3 * high)), [0.35, 0.5, 0.75, 1])
     as_integrals = misfit(level, list(np.geomspace(0.5, 6, 10) / high) if scaled else [0.3, 0.5, 0.7])
     return float(np.log(as_counts / as_integrals))
+
+
+def noise_falls(views: np.ndarray) -> bool:
+    """Whether the highest values are clearly the least noisy, as in counts that were inverted."""
+    level, noise, _ = _noise_in_blocks(views)
+    level, noise = level[noise > 3], noise[noise > 3]  # Rounding and clipping hide less noise than that.
+    if len(level) < 100:
+        return False
+    low, high = np.percentile(level, [1, 99])
+    darkest, brightest = level <= low + (high - low) / 4, level >= high - (high - low) / 4
+    return bool(np.median(noise[brightest]) < 0.7 * np.median(noise[darkest]))
+
+
+def _noise_in_blocks(views: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean and the noise of some small blocks, and whether they show nothing but noise."""
+    side = 8
+    rows, columns = (n // side for n in views.shape[1:])
+    blocks = spread(views, 6)[:, : rows * side, : columns * side]
+    blocks = blocks.reshape(len(blocks), rows, side, columns, side).swapaxes(2, 3)
+    blocks = blocks[:, :: max(rows // 24, 1), :: max(columns // 24, 1)].reshape(-1, side, side)
+    blocks = blocks[(np.isfinite(blocks) & (blocks != 0)).all(axis=(1, 2))]  # Clipping at 0 hides noise.
+    noise = np.median(np.abs(np.diff(np.diff(blocks, 2, axis=1), 2, axis=2)).reshape(-1, 36), axis=1)
+    return blocks.mean(axis=(1, 2)), noise, np.ptp(blocks, axis=(1, 2)) < 4 * noise

@@ -1,47 +1,42 @@
-"""Finding pixels that do not measure, and filling them from their neighbours."""
+"""Pixels that do not measure.
 
-import functools
+A defect is a run of pixels along a row that begins and ends with a step of one pixel's width, in every
+view. `brightness` is the logarithm of the counts in some views, and `mean` is its mean over them.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from ..geometry import Geometry
-from .axis import near_axis
-from .blocks import despeckled, spread, windows
+from .blocks import despeckled, windows
 
-_FEWEST_VIEWS = 8
-_SAMPLED_VIEWS = 16
-_AXIS_MARGIN = 8
-_PATCH = 4
+FEWEST_VIEWS = 8
+SAMPLED_VIEWS = 16
+WHOLE_LINE = 0.85
+"""The share of a line that makes all of it dead. Where the object is as dark as a defect, no step shows."""
+
+_LEAST_STEP = 0.2  # Smaller errors of gain are left to the ring removal.
+_DEAD_STEP = 2.3  # A tenth of the beam, which is darker than a steel wire as narrow as a line of pixels.
+_LONGEST_RUN = 0.25  # Of a row.
+_AXIS_TOLERANCE_PIXELS = 3
 
 
-class Filler:
-    """Interpolates some pixels from the nearest good ones to their left and right, above and below."""
+class _Runs(NamedTuple):
+    """Each lies in a `row`, from column `start` to before `stop`. `rise` and `fall` are its two steps."""
 
-    def __init__(self, bad: np.ndarray) -> None:
-        self.bad = bad
-        self._rows, self._columns = np.nonzero(bad)
-        sources, weights = [], []
-        for image, lines, places, turned in (
-            (bad, self._rows, self._columns, False),
-            (bad.T, self._columns, self._rows, True),
-        ):
-            used, line_of = np.unique(lines, return_inverse=True)
-            length, index = image.shape[1], np.arange(image.shape[1], dtype=np.int32)
-            before = np.maximum.accumulate(np.where(image[used], -1, index), axis=1)
-            after = np.minimum.accumulate(np.where(image[used], length, index)[:, ::-1], axis=1)[:, ::-1]
-            for nearest in (before[line_of, places], after[line_of, places]):
-                weights.append(((nearest >= 0) & (nearest < length)) / np.abs(nearest - places))
-                nearest = nearest.clip(0, length - 1)
-                sources.append(
-                    np.ravel_multi_index((nearest, lines) if turned else (lines, nearest), bad.shape)
-                )
-        self._sources = np.array(sources)
-        self._weights = (weights / np.maximum(np.sum(weights, axis=0), 1e-12)).astype(np.float32)
+    row: np.ndarray
+    start: np.ndarray
+    stop: np.ndarray
+    rise: np.ndarray
+    fall: np.ndarray
 
-    def fill(self, view: np.ndarray) -> None:
-        """Change the bad pixels of one view in place."""
-        view[self._rows, self._columns] = 0
-        view[self._rows, self._columns] = (view.take(self._sources) * self._weights).sum(axis=0)
+    def mask(self, shape: tuple[int, ...], chosen: np.ndarray) -> np.ndarray:
+        if not chosen.any():
+            return np.zeros(shape, bool)
+        marks = np.zeros((shape[0], shape[1] + 1), np.int8)
+        np.add.at(marks, (self.row[chosen], self.start[chosen]), 1)
+        np.add.at(marks, (self.row[chosen], self.stop[chosen]), -1)
+        return marks.cumsum(axis=1, dtype=np.int8)[:, :-1] > 0
 
 
 def dead_in_flat(gain: np.ndarray) -> np.ndarray:
@@ -51,58 +46,77 @@ def dead_in_flat(gain: np.ndarray) -> np.ndarray:
     return (gain <= 0.01 * np.percentile(gain, 90)) | (gain < 0.3 * usual) | (gain > 2 * usual)
 
 
-def stuck_lines_and_points(counts: np.ndarray) -> np.ndarray:
-    """Pixels, rows and columns up to two wide that read the same in every view while those around change.
+def stuck_pixels(mean: np.ndarray, still: np.ndarray, black: np.ndarray, axis: np.ndarray) -> np.ndarray:
+    """Runs that are `still` from view to view, and either `black` or beside pixels that change.
 
-    An opaque implant on the axis is as still, but wider, so whatever touches a wide patch is left alone.
+    An opaque implant on the axis is as still. So where the `axis` may be, a run must be thin or belong to a
+    line from the edge.
     """
-    if len(counts) < _FEWEST_VIEWS:
-        return np.zeros(counts.shape[1:], bool)
-    low, high = _extremes(counts)
-    stuck = (low == high) | (high <= 0)
-    if not stuck.any():
-        return stuck
-    usual = despeckled(high)
-    unlike = stuck & (np.abs(high - usual) > 0.1 * usual) & (usual > 0)
-    changing = despeckled(high - low) > 0.001 * usual
-    return (
-        unlike & (changing | (high <= 0)) & ~_wide(stuck & (high <= 0.02 * np.percentile(high[::4, ::4], 90)))
-    )
+    if not still.any():
+        return still
+    runs, last = _runs(mean, _LEAST_STEP, from_ends=True), mean.shape[1] - 1
+    changing = np.pad(np.cumsum(~still, axis=1, dtype=np.int32), ((0, 0), (1, 0)))
+    beside = still[runs.row, (runs.start - 1).clip(0)] & still[runs.row, runs.stop.clip(0, last)]
+    stuck = changing[runs.row, runs.start] == changing[runs.row, runs.stop]
+    stuck &= black[runs.row, runs.start] | ~beside
+    # Saturated air beside a dense object is still as well, and wider than any padding.
+    stuck &= (runs.rise * runs.fall != 0) | (runs.stop - runs.start <= _LONGEST_RUN / 2 * last)
+    to_edge = np.logical_and.accumulate(still) | np.logical_and.accumulate(still[::-1])[::-1]
+    thin, away = runs.stop - runs.start <= 2, ~axis[runs.row, (runs.start + runs.stop) // 2]
+    return runs.mask(mean.shape, stuck & (thin | away | to_edge[runs.row, runs.start]))
 
 
-def repair_off_axis(views: np.ndarray, geometry: Geometry) -> int:
-    """Fill small patches that stand out alike in every view, and return how many pixels they have.
+def dead_lines(mean: np.ndarray) -> np.ndarray:
+    """Columns that are all but dark from end to end, whatever noise they show."""
+    dead = np.zeros(mean.shape, bool)
+    profile = np.median(mean[:: max(len(mean) // 32, 1)], axis=0, keepdims=True)
+    runs = _runs(profile, _DEAD_STEP)
+    for start, stop in zip(runs.start[runs.rise < 0], runs.stop[runs.rise < 0], strict=True):
+        steps = np.minimum(mean[:, start - 1] - mean[:, start], mean[:, stop] - mean[:, stop - 1])
+        dead[:, start:stop] = np.mean(steps > _LEAST_STEP) > WHOLE_LINE
+    return dead
 
-    Away from the axis only the detector can do that: everything else moves or, like a round wall, goes on.
+
+def off_axis_defects(brightness: np.ndarray, axis: np.ndarray) -> np.ndarray:
+    """Runs that stand out alike in every upright view, away from the column of the `axis` in each row.
+
+    Only the detector can do that: everything else moves or, like a ring, shows on both sides of the axis.
     """
-    if len(views) < _FEWEST_VIEWS:
-        return 0
-    low, high = _extremes(views)
-    highest = _frame(high, np.maximum)
-    darker = low - highest > np.maximum(highest - _frame(high, np.minimum), 1)
-    brighter = _frame(low, np.minimum) - high > 0.3
-    bad = (darker | brighter) & ~near_axis(geometry, _AXIS_MARGIN)
-    if bad.any():
-        filler = Filler(bad)
-        for view in views:
-            filler.fill(view)
-    return int(bad.sum())
+    mean = brightness.mean(axis=0)
+    steepest = windows(np.abs(np.diff(mean, axis=1, append=mean[:, -1:])), np.maximum, _AXIS_TOLERANCE_PIXELS)
+    found = np.zeros(mean.shape, bool)
+    for least in (_LEAST_STEP, _DEAD_STEP / 2):  # Small steps within a dead patch must not divide it.
+        runs = _runs(mean, least)
+        chosen = np.abs(runs.rise + runs.fall) < 0.25 * np.abs(runs.rise)
+        for column in (runs.start, runs.stop):
+            step = brightness[:, runs.row, column] - brightness[:, runs.row, column - 1]
+            chosen &= np.abs(step.mean(axis=0)) * np.sqrt(len(step)) > 5 * step.std(axis=0)
+        centre = axis[runs.row]
+        chosen &= np.maximum(runs.start - centre, centre - runs.stop + 1) > _AXIS_TOLERANCE_PIXELS
+        mirrored = np.ones(len(centre), bool)
+        for column in (runs.start, runs.stop - 1):
+            opposite = np.rint(2 * centre - column).astype(int).clip(0, mean.shape[1] - 1)
+            mirrored &= steepest[runs.row, opposite] > np.abs(runs.rise) / 3
+        found |= runs.mask(mean.shape, chosen & ~mirrored)
+        found |= runs.mask(mean.shape, chosen).mean(axis=0) > WHOLE_LINE
+    return found
 
 
-def _extremes(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    sample = spread(views, _SAMPLED_VIEWS)
-    return np.nan_to_num(np.fmin.reduce(sample)), np.nan_to_num(np.fmax.reduce(sample))
-
-
-def _frame(image: np.ndarray, reduce: np.ufunc) -> np.ndarray:
-    """`reduce` over the outline of the square that reaches `_PATCH` pixels from each pixel."""
-    padded, side = np.pad(image, _PATCH, mode="reflect"), 2 * _PATCH
-    height, width = image.shape
-    along = functools.reduce(reduce, (padded[:, i : i + width] for i in range(side + 1)))
-    down = functools.reduce(reduce, (padded[i : i + height] for i in range(side + 1)))
-    return functools.reduce(reduce, (along[:height], along[side:], down[:, :width], down[:, side:]))
-
-
-def _wide(mask: np.ndarray) -> np.ndarray:
-    """The parts of a mask that are three pixels wide or more, and what lies close to them."""
-    return windows(windows(mask, np.minimum), np.maximum, 3)
+def _runs(image: np.ndarray, least: float, *, from_ends: bool = False) -> _Runs:
+    """The short runs between a step of at least `least` and one back, or else a row's end."""
+    steps, (height, width) = np.diff(image, axis=1), image.shape
+    row, column = np.nonzero(np.abs(steps) > least)
+    size = steps[row, column]
+    # An object's edge goes on over the next pixel, as a ramp.
+    before = np.where(column > 0, steps[row, column - 1], 0)
+    after = np.where(column < width - 2, steps[row, (column + 1).clip(0, width - 2)], 0)
+    abrupt = np.maximum(before / size, after / size) < 1 / 3
+    row, column, size = row[abrupt], column[abrupt] + 1, size[abrupt]
+    if from_ends:
+        row = np.concatenate([row, np.arange(height), np.arange(height)])
+        column = np.concatenate([column, np.full(height, 0), np.full(height, width)])
+        order = np.lexsort((column, row))
+        row, column, size = row[order], column[order], np.pad(size, (0, 2 * height))[order]
+    paired = (row[1:] == row[:-1]) & (size[1:] * size[:-1] <= 0) & (np.diff(column) <= _LONGEST_RUN * width)
+    first = np.flatnonzero(paired)
+    return _Runs(row[first], column[first], column[first + 1], size[first], size[first + 1])

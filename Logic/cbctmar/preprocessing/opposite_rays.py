@@ -7,6 +7,8 @@ depends on the axis offset, the roll and the direction of rotation.
 
 from __future__ import annotations
 
+from copy import copy
+
 import numpy as np
 
 from ..geometry import Geometry
@@ -40,7 +42,8 @@ class Band:
         stride = -(-len(views) // _MOST_VIEWS)
         views, geometry = views[::stride], geometry[::stride]
         order = np.argsort(geometry.angles_deg, kind="stable")
-        self.angles = geometry.angles_deg[order]
+        self.angles, self._places = geometry.angles_deg[order], np.arange(len(order))
+        self._unwrapped = np.unwrap(geometry.angles_deg, period=360)[order]
         self.full_turn = is_full_turn(self.angles)
         centres = geometry.project([0, 0, geometry.source[:, 2].mean()])[:, 0]
         typical = int(np.abs(centres - np.median(centres, axis=0)).sum(axis=1).argmin())
@@ -67,12 +70,19 @@ class Band:
         band = np.stack([coarser(views[index, first:last], self.bins) for index in order], axis=-1)
         # The root of the transmission has the same photon noise everywhere, even behind metal.
         band = np.exp(-band.clip(-1) / np.float32(max(2, np.median(band[:, ::4, ::4]) / 2)))
-        self.open = _open_columns(band)
         if self.full_turn:
             # What all views share is as much the detector's (gains, edges) as the object's.
             band -= 0.8 * band.mean(axis=-1, keepdims=True)
         padded = np.pad(band, ((0, 0), (1, 1), (0, 0)), mode="edge")
         self.values = (padded[:, :-2] + padded[:, 2:] + 2 * band) / 4
+
+    def stretched(self, factor: float) -> Band:
+        """The same views, with every step from one to the next so many times as large."""
+        band, angles = copy(self), factor * self._unwrapped % 360
+        band._places = np.argsort(angles, kind="stable")
+        band.angles = angles[band._places]
+        band.full_turn = is_full_turn(band.angles)
+        return band
 
     def lines(self, offset: float, roll: float) -> Lines:
         """The sinograms if the axis is `offset` columns further along and the detector rolled."""
@@ -83,7 +93,7 @@ class Band:
         )
         rows = (rows - self.first_row + 0.5) / self.bins[0] - 0.5
         columns = (columns + 0.5) / self.bins[1] - 0.5
-        kept = ((columns >= self.open[0]) & (columns <= self.open[1])).all(axis=0)
+        kept = ((columns >= 0) & (columns <= count - 1)).all(axis=0)
         sense = 1 if columns[0, -1] > columns[0, 0] else -1
         values = resample(self.values, rows[:, kept], columns[:, kept])
         return Lines(self, values, -int(across[kept][0]) if kept.any() else 0, offset, sense * self.bins[1])
@@ -91,12 +101,13 @@ class Band:
     def opposite(self, anchors: np.ndarray, across: np.ndarray, sign: int) -> tuple[np.ndarray, ...]:
         """For rays [across, anchor]: the two views around the opposite ray, their mix, and if it exists."""
         fan = np.degrees(np.arctan(across * self.step_mm / self.view.sod[0]))
-        wanted = (self.angles[anchors] + 180 - 2 * sign * fan[:, None]) % 360
+        wanted = (self.angles[self._places.argsort()[anchors]] + 180 - 2 * sign * fan[:, None]) % 360
         after = np.searchsorted(self.angles, wanted) % len(self.angles)
         before = (after - 1) % len(self.angles)
         gap = (self.angles[after] - self.angles[before]) % 360
         mix = ((wanted - self.angles[before]) % 360 / np.maximum(gap, 1e-9)).clip(0, 1).astype(np.float32)
-        return before, after, mix, (gap <= widest_step(self.angles)) & (self.full_turn | (gap < self._hole))
+        exists = (gap <= widest_step(self.angles)) & (self.full_turn | (gap < self._hole))
+        return self._places[before], self._places[after], mix, exists
 
     @property
     def _hole(self) -> float:
@@ -123,6 +134,25 @@ class Lines:
         self._anchors = band.anchors()
         slopes = values[:, 2:, ::4] - values[:, :-2, ::4]
         self._limit = 3 * float(np.sqrt(np.mean(slopes**2))) + 1e-6 if slopes.size else 1.0
+
+    def stretched(self, factor: float) -> Lines:
+        """The same sinograms, as `Band.stretched`."""
+        lines = copy(self)
+        lines._band = self._band.stretched(factor)
+        lines._anchors = lines._band.anchors()
+        return lines
+
+    def moving(self) -> Lines:
+        """Only what changes from view to view. What stands still agrees with any angles."""
+        values = self._values - self._values.mean(axis=-1, keepdims=True)
+        return Lines(self._band, values, self._axis, self._offset, self._columns)
+
+    def neighbour_mismatch(self) -> float:
+        """How unlike each view is to the mean of the two beside it: what noise and coarse steps cause."""
+        slopes = self._values[:, 2:] - self._values[:, :-2]
+        middle = self._anchors.clip(1, slopes.shape[-1] - 2)
+        between = (slopes[..., middle - 1] + slopes[..., middle + 1]) / 2
+        return float(mismatch(slopes[..., middle], between, np.ones(1, np.float32), self._limit).sum())
 
     def overlap(self, offset: float) -> float:
         """The share of the detector's width that is seen from both sides."""
@@ -176,14 +206,3 @@ class Lines:
 
     def _index(self, offset: float) -> float:
         return self._axis + (offset - self._offset) / self._columns
-
-
-def _open_columns(band: np.ndarray) -> tuple[int, int]:
-    """The first and last column between the collimator's blades, whose edges would mirror each other."""
-    brightest = np.median(band.max(axis=2), axis=0)
-    ends = []
-    for profile in (brightest, brightest[::-1]):
-        outer = profile[: max(len(profile) // 4, 5)]
-        shaded = np.flatnonzero(np.maximum.accumulate(outer)[:-4] < 0.5 * outer[4:])
-        ends.append(int(shaded[-1]) + 6 if len(shaded) else 0)
-    return ends[0], len(brightest) - 1 - ends[1]

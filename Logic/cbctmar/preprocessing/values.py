@@ -4,7 +4,7 @@ import numpy as np
 
 from ..errors import InputError
 from .blocks import spread, thumbnails, windows
-from .clues import border, bulge, inside_blades, noise_favours_integrals, shows_bright_air, shows_dark_air
+from .clues import border, bulge, inside_blades, noise_falls, noise_favours_integrals, relief, shows_bright_air, shows_dark_air
 
 DIMMEST_AIR = 0.9
 """Transmission whose highest values are under this shows no air."""
@@ -62,17 +62,10 @@ def kind_of(views: np.ndarray, *, is_scan: bool, warnings: list[str]) -> str:
         if len(views) == 1 or sample.max() <= 255:
             return "display" if np.mean([_is_display(view) for view in spread(views, 5)]) > 0.5 else "counts"
         return "display" if _is_bright_on_dark(cells) else "counts"
-    vote = _vote_for_integrals(views)
     if _is_large(views):
-        # A tube in bright air looks much as a body between bright blades does.
-        lit = shows_bright_air(cells) and not shows_dark_air(cells)
-        if vote < (3 * _CLEAR_VOTE if lit else _CLEAR_VOTE) and not _is_bright_on_dark(cells):
-            return "counts"
-        raise InputError(
-            "The object is bright in these images, yet the values are too large for line integrals: give "
-            "--values line-integrals if they are scaled to integers, or --values counts, or use "
-            "'cbctmar correct-volume' if they are slices of a volume."
-        )
+        refuse_bright_object(views)
+        return "counts"
+    vote = _vote_for_integrals(views)
     # Line integrals are commoner than counts of their size, so they need less to be believed.
     rival, doubt = ("counts", (-2, -0.5)) if high > _LARGEST_TRANSMISSION else ("transmission", (-1, 1))
     either = f"Values from {low:.2g} to {high:.2g} could be {rival} or line integrals"
@@ -86,6 +79,21 @@ def kind_of(views: np.ndarray, *, is_scan: bool, warnings: list[str]) -> str:
     return "line-integrals"
 
 
+def refuse_bright_object(views: np.ndarray) -> None:
+    """Refuse what should be counts if its values rise with the attenuation."""
+    cells = _cells(views)
+    valley, ridge = relief(cells, framed=True)
+    # A tube in bright air looks much as a body between bright blades does.
+    lit = valley > ridge and shows_bright_air(cells) and not shows_dark_air(cells)
+    if _vote_for_integrals(views) + 2 * noise_falls(views) > (3 * _CLEAR_VOTE if lit else _CLEAR_VOTE):
+        raise InputError(
+            "The object is bright in these images, which are neither counts nor plain line integrals. If "
+            "they are inverted counts, subtract them from their white level. Otherwise give --values "
+            "line-integrals if they are scaled to integers, or --values counts, or use "
+            "'cbctmar correct-volume' if they are slices of a volume."
+        )
+
+
 def _vote_for_integrals(views: np.ndarray) -> float:
     """Above 0 if the values rise with the attenuation, and below 0 if they fall.
 
@@ -93,9 +101,11 @@ def _vote_for_integrals(views: np.ndarray) -> float:
     """
     cells = _cells(views)
     high, dark_air = np.percentile(cells, 99.8), shows_dark_air(cells)
+    valley, ridge = relief(cells, framed=_is_large(views))
     return float(
         np.clip(6 * bulge(inside_blades(cells).mean(axis=0)), -2.5, 2.5)
         + np.clip(30 * noise_favours_integrals(views, scaled=_is_large(views)), -2, 2)
+        + 4 * (ridge - valley) * (ridge > 2 * valley or valley > 6 * ridge)
         + dark_air
         + 3.5 * (np.mean(_sample(views) < 0) > 0.002)
         - 3 * (0.93 < cells.max() < 1.12 and not dark_air)

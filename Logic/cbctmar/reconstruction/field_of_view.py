@@ -14,6 +14,7 @@ from .upright import squared_geometry
 
 _DEFAULT_VOXELS_ACROSS = 512
 _HALF_FAN_RATIO = 1.15
+_LARGEST_USUAL_TILT_DEG = 12  # Dental scanners, whose beam starts at the orbit's plane, stay under it.
 
 
 def fan_angles(geometry: Geometry, columns: np.ndarray) -> np.ndarray:
@@ -52,9 +53,9 @@ class Coverage:
             raise InputError(
                 "The rotation axis falls outside the detector; check the detector's offset and its unit."
             )
-        middle = geometry.detector - geometry.source
-        rise = [middle[:, 2] + side * rows / 2 * geometry.v[:, 2] for side in (-1, 1)]
-        bottom, top = np.median(rise / geometry.sdd, axis=1).tolist()
+        rays = geometry.detector - geometry.source + np.multiply.outer([-rows / 2, rows / 2], geometry.v)
+        run = -(rays[..., :2] * geometry.source[:, :2]).sum(axis=-1) / geometry.sod
+        bottom, top = np.median(rays[..., 2] / run, axis=1).tolist()
         return cls(
             *_arc(np.radians(geometry.angles_deg)),
             narrow=min(-low, high),
@@ -92,13 +93,37 @@ class Coverage:
 
     def warnings(self) -> list[str]:
         """What a user should be told about this geometry."""
-        needed = np.pi + 2 * self.narrow
-        if self.full_turn or self.arc >= needed:
-            return []
-        return [
-            f"Data are missing: the views span {np.degrees(self.arc):.0f} degrees, and this fan needs "
-            f"{np.ceil(np.degrees(needed)):.0f}, so parts of the volume are shaded or blurred."
-        ]
+        needed, sentences = np.pi + 2 * self.narrow, []
+        if not self.full_turn and self.arc < needed:
+            sentences.append(
+                f"Data are missing: the views span {np.degrees(self.arc):.0f} degrees, and this fan needs "
+                f"{np.ceil(np.degrees(needed)):.0f}, so parts of the volume are shaded or blurred."
+            )
+        if (tilt := abs(np.degrees(np.arctan(self.slopes).mean()))) > _LARGEST_USUAL_TILT_DEG:
+            sentences.append(
+                f"Data are missing: the beam is tilted by {tilt:.0f} degrees from the orbit's plane, as in "
+                "laminography, so the volume is blurred along the axis and HU are approximate."
+            )
+        return sentences
+
+
+def check_reconstructable(geometry: Geometry, grid: Grid) -> None:
+    """Refuse an orbit that climbs, and a grid that would hold nothing but air."""
+    coverage = Coverage.of(geometry)
+    bottom, top = coverage.heights()
+    rays = geometry.detector - geometry.source
+    to_axis = -(rays[:, :2] * geometry.source[:, :2]).sum(axis=1) / (rays[:, :2] ** 2).sum(axis=1)
+    climb = np.ptp(geometry.source[:, 2] + to_axis * rays[:, 2])
+    if climb > max((top - bottom) / 2, 0.02 * coverage.sod):
+        raise InputError(f"The beam climbs {climb:.3g} mm along the axis, but a helix cannot be reconstructed.")
+    x, y, z = grid.axes()
+    nearest = float(np.hypot(np.abs(x).min(), np.abs(y).min()))
+    lowest, highest = coverage.heights(nearest)
+    if nearest > coverage.radius or z.max() < lowest or z.min() > highest:
+        raise InputError(
+            f"The volume lies outside the field of view, which reaches {coverage.radius:.3g} mm from the "
+            f"axis and from z = {bottom:.3g} to {top:.3g} mm: check its centre."
+        )
 
 
 def _arc(angles: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:

@@ -11,12 +11,17 @@ from ..progress import run_threaded
 from ..scan import Scan
 from .fdk import fdk
 from .field_of_view import Coverage
+from .upright import squared_up
 
 # Water's attenuation per mm by photon energy in keV (NIST, Hubbell and Seltzer).
 _ENERGIES = (15, 20, 30, 40, 50, 60, 80, 100, 150, 200)
 _WATER = (0.1673, 0.08096, 0.03756, 0.02683, 0.02269, 0.02059, 0.01837, 0.01707, 0.01505, 0.01370)
-_PLAUSIBLE = (0.008, 0.12)
 _ASSUMED = 0.02
+_KV_TOLERANCE = 0.35  # Filtration and scatter move water this far from what the voltage suggests.
+_LOWEST, _HIGHEST = 0.008, 0.12  # Per mm: water in a hard beam with much scatter, and at 17 keV.
+_LUNG = 0.013  # Per mm. What is thinner than this is never preferred to something commoner.
+_BONE_OVER_WATER = 2.2  # At least, up to 120 kV. Water is under twice as dense as fat or any plastic.
+_BIN = 0.005  # Of the logarithm of the attenuation.
 
 
 def water_attenuation(scan: Scan, projector: Projector) -> float:
@@ -31,40 +36,95 @@ def estimate_water(scan: Scan, projector: Projector) -> tuple[float, str]:
     """
     if scan.mu_water is not None:
         return scan.mu_water, "given"
-    peak = _soft_tissue_peak(scan, projector)
+    expected = None
     if scan.kv is not None:
         mean_energy = 5.6 * np.sqrt(scan.kv) + 0.03 * scan.kv  # of a filtered beam inside a limb, roughly
         expected = float(np.exp(np.interp(np.log(mean_energy), np.log(_ENERGIES), np.log(_WATER))))
-        if peak is None or not 0.65 < peak / expected < 1.35:
-            return expected, "kV"
-    return (_ASSUMED, "assumed") if peak is None else (peak, "soft-tissue peak")
+    if (peak := _soft_tissue_peak(scan, projector, expected)) is not None:
+        return peak, "soft-tissue peak"
+    return (_ASSUMED, "assumed") if expected is None else (expected, "kV")
 
 
-def _soft_tissue_peak(scan: Scan, projector: Projector) -> float | None:
-    """The commonest attenuation in a coarse reconstruction or, if that may be fat, the peak just above."""
-    geometry = scan.require_geometry()
+def _soft_tissue_peak(scan: Scan, projector: Projector, expected: float | None) -> float | None:
+    """From a coarse reconstruction. Metal's streaks smear the peak, so it is also made without the metal."""
+    geometry = scan.usable_geometry()
     coverage = Coverage.of(geometry)
     views = np.argsort(coverage.angles)[:: max(len(geometry) // 120, 1)]
     skip = max(min(max(geometry.shape) // 192, min(geometry.shape) // 8), 1)
     sparse = geometry[views].binned(skip, skip)
-    samples = scan.views[:, skip // 2 :: skip, skip // 2 :: skip][views]
+    samples = scan.views[:, *scan.usable_box][:, skip // 2 :: skip, skip // 2 :: skip][views]
+    samples, sparse = squared_up(as_numpy(samples)[:, : sparse.shape[0], : sparse.shape[1]], sparse)
+    samples = np.ascontiguousarray(samples)
     bottom, top = coverage.heights()
     voxel = coverage.radius / 48
     grid = Grid.of(
         size=(96, 96, 32), voxel=(voxel, voxel, (top - bottom) / 48), center=(0, 0, (bottom + top) / 2)
     )
-    samples = samples[:, : sparse.shape[0], : sparse.shape[1]]
-    values = as_numpy(fdk(samples, sparse, grid, projector, window="hann"))
-    logs = np.log(values[values > _PLAUSIBLE[0]])
-    counts, edges = np.histogram(logs, np.arange(np.log(_PLAUSIBLE[0]), np.log(_PLAUSIBLE[1]), 0.005))
+
+    def peak() -> tuple[float, float] | None:
+        thick = float(np.median(samples[::4].max(axis=2)))
+        return _water_peak(fdk(samples, sparse, grid, projector, window="hann"), thick, expected)
+
+    found = [peak()]
+    if _bridge_metal(samples, sparse.pixel[0] * float(np.mean(sparse.sod / sparse.sdd))):
+        found.append(peak())
+    # Bridging smears the tissue in its turn where metal or bone fills most of a view: the sharper one counts.
+    return max(filter(None, found), default=(0, None))[1]
+
+
+def _bridge_metal(views: np.ndarray, pitch: float) -> bool:
+    """Interpolate in place across every shadow that is too high for water of its width. Was there any?"""
+    columns = views.shape[-1]
+    rows = views.reshape(-1, columns)
+    metal = np.zeros(rows.shape, bool)
+    for half in np.unique(np.geomspace(2, max(columns / 6, 2), 8).astype(int)):
+        # Noise makes a narrow shadow too, but not one that halves the beam.
+        least = max(_HIGHEST * 2 * half * pitch, np.log(2))
+        if least > rows.max(initial=0):
+            break
+        padded = np.pad(rows, ((0, 0), (half, half)))
+        row, column = np.nonzero(rows - np.maximum(padded[:, : -2 * half], padded[:, 2 * half :]) > least)
+        metal[row[:, None], (column[:, None] + np.arange(-half, half + 1)).clip(0, columns - 1)] = True
+    for index in np.flatnonzero(metal.any(axis=1) & ~metal.all(axis=1)):
+        hidden, seen = np.flatnonzero(metal[index]), np.flatnonzero(~metal[index])
+        rows[index, hidden] = np.interp(hidden, seen, rows[index, seen])
+    return bool(metal.any())
+
+
+def _water_peak(volume: np.ndarray, thick: float, expected: float | None) -> tuple[float, float] | None:
+    """The height and place of the tallest peak that can be water's, and is neither bone's nor fat's.
+
+    `thick` is the line integral through the object's thick part.
+    """
+    logs = np.log(volume[volume > _LOWEST])
+    counts, edges = np.histogram(logs, np.arange(np.log(_LOWEST), 0, _BIN))
     smooth = np.convolve(counts, np.hanning(13), "same")
     peaks = 1 + np.flatnonzero((smooth[1:-1] > smooth[:-2]) & (smooth[1:-1] >= smooth[2:]))
     peaks = peaks[peaks > 12]  # the lowest bins hold the tail of the air's noise
     if len(logs) < 200 or not len(peaks):
         return None
-    tallest = peaks[smooth[peaks].argmax()]
-    chosen = peaks[(smooth[peaks] > 0.5 * smooth[tallest]) & (peaks < tallest + 40)].max()
-    return float(np.exp(np.median(logs[np.abs(logs - edges[chosen]) < 0.025])))
+    mu, heights = np.exp(edges[peaks]), smooth[peaks]
+    plausible = mu < _hardened(thick / mu) if expected is None else np.abs(mu / expected - 1) < _KV_TOLERANCE
+    # A material of its own stands well above the mixtures at edges, which lie a fifth to either side.
+    around = np.maximum(smooth.take(peaks - 45, mode="clip"), smooth.take(peaks + 45, mode="clip"))
+    distinct = plausible & (heights > 2 * around) & (heights > 0.01 * heights.max())
+    tallest = heights.argmax()
+    softer = distinct & (mu > _LUNG) & (mu < mu[tallest] / _BONE_OVER_WATER)
+    others = softer if plausible[tallest] else distinct
+    if others.any():
+        tallest = np.flatnonzero(others)[heights[others].argmax()]
+    elif not plausible[tallest]:
+        return None
+    chosen = peaks[(heights > 0.5 * heights[tallest]) & (peaks < peaks[tallest] + 40)].max()
+    return heights[tallest], float(np.exp(np.median(logs[np.abs(logs - edges[chosen]) < 0.025])))
+
+
+def _hardened(thickness_mm: np.ndarray) -> np.ndarray:
+    """The most that water can attenuate in an object so thick, which only the harder photons cross.
+
+    It is a generous bound: 22 keV for a mouse, and 31 keV from 100 mm on.
+    """
+    return (_HIGHEST * (np.maximum(thickness_mm, 5) / 5) ** -0.4).clip(min=0.036)
 
 
 def to_hu(mu: Any, mu_water: float) -> Any:

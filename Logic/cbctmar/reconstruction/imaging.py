@@ -18,7 +18,7 @@ from ..progress import Progress
 from ..reporting import warn
 from ..scan import Scan
 from .fdk import SLAB_BYTES, fdk
-from .field_of_view import Coverage, default_grid
+from .field_of_view import Coverage, check_reconstructable, default_grid
 from .hounsfield import estimate_water, to_hu
 
 
@@ -32,9 +32,10 @@ def planned_grid(
     stacks: float,
 ) -> Grid:
     """The grid, once it is known that the job fits: so many bytes a voxel, and so many copies of the scan."""
-    grid = default_grid(scan.require_geometry(), voxel, size, center)
+    grid = default_grid(scan.usable_geometry(), voxel, size, center)
     check_volume_size(grid.size)
-    fixed = int(stacks * scan.projections.nbytes) + min(scan.projections.nbytes, 2 * SLAB_BYTES)
+    check_reconstructable(scan.usable_geometry(), grid)
+    fixed = int((stacks + scan.has_gaps) * scan.projections.nbytes) + min(scan.projections.nbytes, 2 * SLAB_BYTES)
     needed = bytes_per_voxel * math.prod(grid.size)
     shrink = np.cbrt(max(available_memory() - fixed, 1e6) / needed) * 0.97
     fitting = " x ".join(str(max(int(n * shrink), 1)) for n in grid.size)
@@ -64,7 +65,8 @@ class Imaging:
         self, scan: Scan, grid: Grid, window: str, projector: Projector, report: dict[str, Any]
     ) -> None:
         self.grid, self.window, self.projector = grid, window, projector
-        coverage = Coverage.of(scan.require_geometry())
+        scan = scan.with_gaps_filled()
+        coverage = Coverage.of(scan.usable_geometry())
         self.water, origin = estimate_water(scan, projector)
         self.scan = replace(scan, mu_water=self.water)
         report |= {
@@ -108,8 +110,8 @@ class Imaging:
         volume = Volume(blank, self.grid, views)
         out = volume.voxels[slices]
         fdk(
-            views,
-            self.scan.require_geometry(),
+            views[:, *self.scan.usable_box],
+            self.scan.usable_geometry(),
             self.grid.cropped((slices, slice(None), slice(None))),
             self.projector,
             window=self.window,
