@@ -11,8 +11,9 @@ from ..errors import InputError
 from ..geometry import Geometry
 from ..preprocessing.alignment import GOOD_MATCH, Alignment, align
 from ..preprocessing.axis import lies_horizontally
-from ..preprocessing.closure import repeats_first_view, stops_short
-from ..preprocessing.order import check_order
+from ..preprocessing.closure import repeats_first_view, stops_short, views_per_turn
+from ..preprocessing.opposite_rays import is_full_turn
+from ..preprocessing.order import first_jump
 from ..progress import Progress
 from .acquisition import Settings
 from .choices import AXES
@@ -23,8 +24,6 @@ from .scanners.orbits import rotation
 _STEP = "Checking the geometry"
 _TOLERATED_PIXELS = 1.5
 _NO_MATCH = 0.6
-_TOLERATED_STRETCH = 0.02  # A C-arm's nominal angles are off by up to this share of its arc.
-_SHORTEST_FOUND_ARC_DEG = 300  # Shorter scans measure too few rays twice to give their arc exactly.
 
 
 def calibrated(
@@ -47,11 +46,13 @@ def calibrated(
     if description.circle is not None:
         geometry = _completed(views, box, description.circle, acquisition.settings, names, report).geometry
     else:
-        check_order(views[:, *box], geometry.angles_deg, names)
-        if found := align(views, geometry, find_roll=acquisition.refine, box=box):
+        found = align(views, geometry, find_roll=acquisition.refine, box=box)
+        _object(_disorder(views[:, *box], geometry, found, names), acquisition.settings, report)
+        if found is not None:
             _judge(found, geometry, acquisition.settings, report)
-            geometry = _refined(geometry, found, report) if acquisition.refine else geometry
-            if not acquisition.refine:
+            if acquisition.refine:
+                geometry = _refined(geometry, found, report)
+            else:
                 _warn_of_offset(report, found, geometry.pixel[lies_horizontally(geometry)])
                 _warn_of_direction(report, found)
     progress(_STEP, 1.0)
@@ -72,10 +73,33 @@ def _refined(geometry: Geometry, found: Alignment, report: dict[str, Any]) -> Ge
     return geometry.moved(rotation((0, 0, 1), -2 * geometry.angles_deg))
 
 
+def _object(fault: str | None, settings: Settings, report: dict[str, Any]) -> None:
+    """Refuse a scan that has a fault, unless the user has taken its geometry in hand."""
+    if fault is None:
+        return
+    if settings.offset is None or settings.direction is None:
+        raise InputError(fault)
+    report["warnings"].append(fault)
+
+
+def _disorder(
+    views: np.ndarray, geometry: Geometry, found: Alignment | None, names: Sequence[str] | None
+) -> str | None:
+    suspect = found is not None and found.mismatch > GOOD_MATCH / 3
+    if (jump := first_jump(views, geometry.angles_deg, suspect=suspect)) is None:
+        return None
+    first, second = (f"'{names[index]}'" if names else f"view {index + 1}" for index in jump)
+    return (
+        f"The views are out of order, or some are missing: {first} does not lead on to {second}. "
+        "Sort them by angle, or list their angles."
+    )
+
+
 def _judge(found: Alignment, geometry: Geometry, settings: Settings, report: dict[str, Any]) -> None:
-    """Refuse a geometry that no offset or direction makes fit, unless the user has stated both."""
+    """Object to a geometry that no offset or direction makes fit."""
     report["opposite_ray_mismatch"] = round(found.mismatch, 4)
-    if abs(found.stretch - 1) > _TOLERATED_STRETCH:
+    fault = None
+    if found.stretch != 1:
         arc = _arc_of(geometry.angles_deg)
         fault = (
             f"The views fit an arc of about {arc * found.stretch:.0f} degrees, not {arc:.0f}: give the arc "
@@ -83,19 +107,15 @@ def _judge(found: Alignment, geometry: Geometry, settings: Settings, report: dic
         )
     elif found.contradicted:
         fault = (
-            "Opposite views do not show the same object: check the arc, the angles, and that the views are "
-            "of one scan, in order, of something that held still."
+            "Opposite views do not show the same object: check the arc and the angles, and that the views "
+            "are of one scan of something that held still."
         )
-    else:
-        if found.mismatch > _NO_MATCH:
-            report["warnings"].append(
-                "Opposite views hardly match, as in a very noisy scan, so the geometry is unconfirmed: check "
-                "the arc and the axis."
-            )
-        return
-    if settings.offset is None or settings.direction is None:
-        raise InputError(fault)
-    report["warnings"].append(fault)
+    elif found.mismatch > _NO_MATCH:
+        report["warnings"].append(
+            "Opposite views hardly match, as in a very noisy scan, so the geometry is unconfirmed: check "
+            "the arc and the axis."
+        )
+    _object(fault, settings, report)
 
 
 def _completed(
@@ -107,34 +127,30 @@ def _completed(
     report: dict[str, Any],
 ) -> Circle:
     estimated, is_stack, lit = report["estimated"], report["format"] == "stack", views[:, *box]
-    if settings.angles is None and _ends_on_arc(lit, settings.arc):
+    assumed = settings.angles is None and settings.arc is None
+    if assumed and (per_turn := views_per_turn(lit)):
+        circle = replace(circle, angles_deg=circle.angles_deg * len(views) / per_turn)
+        estimated["arc_deg"] = round(_arc_of(circle.angles_deg), 2)
+    elif settings.angles is None and _ends_on_arc(lit, settings.arc):
         circle = replace(circle, angles_deg=circle.angles_deg * len(views) / (len(views) - 1))
         estimated["last_view_ends_arc"] = True
     find_roll = settings.roll is None
     aligned = partial(align, views, find_roll=find_roll, box=box)
     found = aligned(circle.geometry)
-    if settings.axis is None and (found is None or (found.mismatch > GOOD_MATCH / 3 and found.stretch == 1)):
+    if settings.axis is None and (found is None or found.mismatch > GOOD_MATCH / 3):
         lying = replace(circle, axis="horizontal")
-        other = aligned(lying.geometry)
-        beaten = min(_NO_MATCH, 0.6 * (found.mismatch if found else 1))
-        if other and (other.mismatch < beaten or (other.stretch != 1 and found and found.contradicted)):
-            circle, found, estimated["axis"] = lying, other, "horizontal"
-    if (
-        is_stack
-        and settings.angles is None
-        and (found is None or found.reverse is None or found.mismatch > GOOD_MATCH / 3)
-    ):
-        _refuse_transposed(views, circle, settings, found.mismatch if found else 1.0)
-    check_order(lit, circle.angles_deg, names)
-    if settings.angles is None and settings.arc is None:
-        arc = _arc_of(circle.angles_deg) * (found.stretch if found else 1)
-        if found and found.stretch != 1 and arc > _SHORTEST_FOUND_ARC_DEG:
-            circle = replace(circle, angles_deg=_even_turns(circle.angles_deg * found.stretch))
-            estimated.pop("last_view_ends_arc", None)
-            estimated["arc_deg"] = round(_arc_of(circle.angles_deg), 2)
-            found = aligned(circle.geometry)
-        elif (found is None or found.stretch == 1) and stops_short(lit):
-            raise InputError("The last view does not lead back to the first: give the arc, even if it is 360.")
+        other = aligned(lying.geometry, judge=False)
+        if other and _lies_better(other, found, full_turn=is_full_turn(circle.angles_deg)):
+            circle, found, estimated["axis"] = lying, aligned(lying.geometry), "horizontal"
+    mismatch = found.mismatch if found else 1.0
+    confirmed = found is not None and found.reverse is not None and mismatch < GOOD_MATCH
+    unexplained = found is None or found.stretch == 1
+    doubtful = not confirmed or mismatch > GOOD_MATCH / 3
+    if unexplained and doubtful and is_stack and settings.angles is None:
+        _refuse_transposed(views, circle, settings, mismatch)
+    _object(_disorder(lit, circle.geometry, found, names), settings, report)
+    if unexplained and assumed and "arc_deg" not in estimated and stops_short(lit, confirmed=confirmed):
+        raise InputError("The last view does not lead back to the first: give the arc, even if it is 360.")
     if found is None:
         if settings.direction is None or settings.offset is None:
             report["warnings"].append(
@@ -173,16 +189,16 @@ def _completed(
     return circle
 
 
+def _lies_better(lying: Alignment, upright: Alignment | None, *, full_turn: bool) -> bool:
+    """Whether the views show a horizontal axis. In a short scan, two still edges mirror by chance."""
+    rival = upright.mismatch if upright else 1.0
+    shown = full_turn or (lying.reverse is not None and rival > GOOD_MATCH)
+    return shown and lying.mismatch < min(_NO_MATCH, 0.6 * rival)
+
+
 def _arc_of(angles_deg: np.ndarray) -> float:
     """The views' count times their mean step."""
     return float(np.ptp(np.unwrap(angles_deg, period=360))) * len(angles_deg) / (len(angles_deg) - 1)
-
-
-def _even_turns(angles_deg: np.ndarray) -> np.ndarray:
-    """Estimated angles from 0, with a step that divides a turn if that is within their error."""
-    step = abs(angles_deg[1])
-    whole = 360 / round(360 / step)
-    return angles_deg * (whole / step if abs(whole / step - 1) < 0.5 / 360 else 1)
 
 
 def _ends_on_arc(views: np.ndarray, arc: float | None) -> bool:
@@ -203,7 +219,7 @@ def _refuse_transposed(views: np.ndarray, circle: Circle, settings: Settings, mi
         pixel = circle.pixel[0] * along, circle.pixel[1] * down
         trial = replace(circle, shape=thin.shape[1:], pixel=pixel, angles_deg=angles, offset=0.0)
         for lying in AXES:
-            found = align(thin, replace(trial, axis=lying).geometry, find_roll=False)
+            found = align(thin, replace(trial, axis=lying).geometry, find_roll=False, judge=False)
             if found and found.reverse is not None and found.mismatch < min(GOOD_MATCH, mismatch) / 3:
                 raise InputError(
                     f"The stack seems to be transposed, with the views along its {place} axis: "

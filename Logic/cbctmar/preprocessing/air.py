@@ -4,7 +4,7 @@ import numpy as np
 
 from ..geometry import Geometry
 from .axis import field_width, lies_horizontally
-from .blocks import despeckled, windows
+from .blocks import despeckled, spread, windows
 
 MU_WATER = 0.02
 
@@ -18,7 +18,7 @@ def air_levels(cells: np.ndarray) -> np.ndarray:
 
     Air is the brightest thing in a view, and flat, which the thin edge of a body is not.
     """
-    count, cells = len(cells), _without_hot_spots(cells)
+    count, cells = len(cells), _without_hot_spots(_calmed(cells))
     smooth = windows(cells, np.add) / 9
     top = np.maximum(smooth.reshape(count, -1).max(axis=1), 1e-30)[:, None, None]
     bright = smooth > (1 - _SPREAD) * top
@@ -69,6 +69,22 @@ def hidden_air_level(cells: np.ndarray, geometry: Geometry | None) -> float:
         return brightest
     radius = min((reach**2 + sag**2) / (2 * sag), _LARGEST_RADIUS_MM)
     return brightest * float(np.exp(2 * MU_WATER * (radius - sag)))
+
+
+def _calmed(cells: np.ndarray) -> np.ndarray:
+    """The cells, averaged over as many neighbouring views as a low dose needs for its air to look flat."""
+    if len(cells) < 16 or cells.shape[1] < 3:
+        return cells
+    sample = spread(cells, 8)
+    bright = despeckled(sample)[:, 1:-1]
+    level = max(float(np.percentile(bright, 97)), 1e-30)
+    rough = np.abs(np.diff(sample, 2, axis=1))[bright > 0.8 * level]
+    noise = float(np.median(rough)) / 1.65 / level if rough.size else 0.0
+    reach = min(int((noise / _FLATNESS) ** 2), len(cells) // 8)
+    if not reach:
+        return cells
+    sums = np.cumsum(np.pad(cells, ((reach + 1, reach), (0, 0), (0, 0)), mode="reflect"), 0, np.float64)
+    return ((sums[2 * reach + 1 :] - sums[: len(cells)]) / (2 * reach + 1)).astype(np.float32)
 
 
 def _without_hot_spots(cells: np.ndarray) -> np.ndarray:

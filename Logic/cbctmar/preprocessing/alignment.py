@@ -8,6 +8,7 @@ import numpy as np
 
 from ..geometry import Geometry
 from .axis import lies_horizontally
+from .closure import closing_steps
 from .matching import adjusted, clearly_better, descend
 from .opposite_rays import Band, Lines
 from .symmetry import MeanView
@@ -19,8 +20,10 @@ GOOD_MATCH = 0.35
 _WORST_USABLE_MATCH = 0.75
 _SMALLEST_SHIFT_PIXELS = 0.1
 _LARGEST_ROLL_DEG = 3.0
-_LARGEST_EXCESS = 0.5  # Of opposite rays' mismatch over neighbours'. Motion and scatter add less.
-_TRIED_ARCS_DEG = np.geomspace(190, 1100, 150)
+_NOISIEST_NEIGHBOURS = 0.5  # Where neighbouring views match worse than this, the views refute nothing.
+_LEAST_EXCESS, _LARGEST_EXCESS = 0.05, 0.33  # Scatter, and motion of a few pixels, give up to about 0.1.
+_TRIED_ARCS_DEG = np.geomspace(190, 1100, 120)
+_TOLERATED_STRETCH = {True: 0.008, False: 0.03}  # Of a full turn, and of a C-arm's nominal arc.
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,11 @@ class Alignment:
 
 
 def align(
-    views: np.ndarray, geometry: Geometry, *, find_roll: bool, box: tuple[slice, slice] | None = None
+    views: np.ndarray, geometry: Geometry, *, find_roll: bool, judge: bool = True, box: tuple[slice, slice] | None = None
 ) -> Alignment | None:
     """Test a geometry against its line integrals. None if it measures no ray twice, or is no flat orbit.
 
-    `box` holds the usable rows and columns.
+    Unless asked to `judge`, it only looks for the best fit. `box` holds the usable rows and columns.
     """
     if lies_horizontally(geometry):
         views, geometry, box = views.swapaxes(1, 2), geometry.transposed(), box and box[::-1]
@@ -71,9 +74,15 @@ def align(
             band, (offset, sign, least) = bands[1], found
     # Only the source's plane is measured twice exactly, so only there can the views refute anything.
     plane = band.view.project([0, 0, band.view.source[0, 2]])[0, 0, 0]
-    verdict = _verdict(bands[0], geometry, offset, sign) if 0 <= plane < geometry.shape[0] else Alignment()
+    verdict = Alignment()
+    if judge and 0 <= plane < geometry.shape[0]:
+        verdict = _verdict(bands[0], geometry, offset, sign, closed=closing_steps(views) < 2)
     if least > _WORST_USABLE_MATCH:
         return replace(verdict, mismatch=least)
+
+    if bulk := _bulk_if_apart(band, offset, sign):
+        band, offset = bulk
+        bands = [band]
 
     roll = 0.0
     if find_roll and geometry.shape[0] >= 16 and band.full_turn:
@@ -90,34 +99,54 @@ def align(
     return settled
 
 
-def _verdict(band: Band, geometry: Geometry, offset: float, sign: int) -> Alignment:
-    """The `stretch` and `contradicted` of a geometry, given its best offset and direction."""
+def _bulk_if_apart(band: Band, offset: float, sign: int) -> tuple[Band, float] | None:
+    """The band without its metal and its offset, if that is clearly another: loose metal sags as it turns."""
+    if (bulk := band.without_metal()) is None:
+        return None
+    lines = bulk.lines(offset, 0.0)
+    own = _refined(bulk, lines, offset, sign)
+    best = lines.mismatch(own, sign)
+    apart = abs(own - offset) > band.bins[1] / 4 and clearly_better(best, lines.mismatch(offset, sign), by=0.2)
+    return (bulk, own) if apart and best.sum() < GOOD_MATCH else None
+
+
+def _verdict(band: Band, geometry: Geometry, offset: float, sign: int, *, closed: bool) -> Alignment:
+    """The `stretch` and `contradicted` of a geometry, given its best offset and direction.
+
+    A full turn that is `closed`, with the last view leading back to the first, needs no other arc.
+    """
     lines = band.lines(offset, 0.0).moving() if band.full_turn else band.lines(offset, 0.0)
-    stated = lines.mismatch(offset, sign)
-    excess = stated.sum() - lines.neighbour_mismatch()
+    stated, floor = lines.mismatch(offset, sign), lines.neighbour_mismatch()
+    # The share of what neighbouring views have in common that opposite ones lack.
+    excess = (stated.sum() - floor) / (1 - floor) if floor < _NOISIEST_NEIGHBOURS else 0.0
     verdict = Alignment(contradicted=band.full_turn and excess > _LARGEST_EXCESS)
     steps = np.diff(np.unwrap(geometry.angles_deg, period=360))
     arc = abs(steps.mean()) * len(geometry)
-    if np.abs(steps).sum() > 1.05 * abs(steps.sum()):  # Views in any order have no one step to stretch.
+    in_order = np.abs(steps).sum() < 1.05 * abs(steps.sum())  # Else there is no one step to stretch.
+    if not in_order or (band.full_turn and closed and not verdict.contradicted):
         return verdict
 
     def cost(factor: float, offset: float, sign: int) -> float:
         return float(lines.stretched(factor).mismatch(offset, sign).sum())
 
-    start = 1.0, offset, sign
-    if excess > _LARGEST_EXCESS / 2:
-        trials = product(_TRIED_ARCS_DEG / arc, {0.0, offset}, (1, -1))
-        start = min([start, *trials], key=lambda trial: cost(*trial))
-    factor, offset, sign = start
-    for step in (2 / arc, 0.5 / arc):
+    factors = _TRIED_ARCS_DEG / arc
+    factors = factors if excess > _LARGEST_EXCESS / 2 else factors[np.abs(factors - 1) < 0.15]
+    trials = product([1.0, *factors], {0.0, round(offset * 4) / 4}, (1, -1))
+    if excess > _LEAST_EXCESS:
+        factor, offset, sign = min(trials, key=lambda trial: cost(*trial))
+    elif not band.full_turn:
+        return verdict
+    else:
+        factor = 1.0
+    for step in (2 / arc, 1 / arc, 0.5 / arc):
         factor = descend(partial(cost, offset=offset, sign=sign), factor, step, 12 * step)
-        if abs(factor - 1) * arc < 1:
+        if abs(factor - 1) < _TOLERATED_STRETCH[band.full_turn] / 2:
             return verdict
         offset = _refined(band, lines.stretched(factor), offset, sign)
     best = lines.stretched(factor).mismatch(offset, sign)
-    clear = best.sum() < GOOD_MATCH and clearly_better(best, stated, by=0.5)
     # With few rays measured twice, some of them agree by chance.
-    clear &= factor * arc >= _TRIED_ARCS_DEG[0] and (band.full_turn or excess > _LARGEST_EXCESS / 2)
+    clear = factor * arc >= _TRIED_ARCS_DEG[0] and clearly_better(best, stated, by=0.6)
+    clear &= abs(factor - 1) > _TOLERATED_STRETCH[band.full_turn]
     return replace(verdict, stretch=factor) if clear else verdict
 
 

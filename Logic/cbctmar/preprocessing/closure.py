@@ -22,11 +22,45 @@ def repeats_first_view(views: np.ndarray) -> bool:
     return bool(closing <= 1.5 * one_step)
 
 
-def stops_short(views: np.ndarray) -> bool:
-    """Whether the last view is far from leading back to the first, as it would on a full turn."""
+def views_per_turn(views: np.ndarray) -> int | None:
+    """The number of the view that repeats the first, if the scan goes on for several views beyond it."""
+    if closing_steps(views) < 2:
+        return None
+    later = np.arange(len(views) // 2, len(views))
+    cells = np.array([_cells(views, index) for index in later])
+    repeat = int(later[np.var(cells - _cells(views, 0), axis=(1, 2)).argmin()])
+    again = np.arange(min(len(views) - repeat, 8))
+    apart, one_step = (
+        np.mean([np.var(_cells(views, index) - _cells(views, index + lag)) for index in again])
+        for lag in (repeat, 1)
+    )
+    return repeat if len(again) > 1 and apart < 1.2 * one_step else None
+
+
+def closing_steps(views: np.ndarray) -> float:
+    """How far the last view is from the first, in steps from one view to the next. A full turn gives 1."""
     if len(views) < 30:
+        return 1.0
+    first, second, before_last, last = (_cells(views, index) for index in (0, 1, -2, -1))
+    one_step = max(np.var(first - second), np.var(before_last - last), 1e-7)
+    return float(np.sqrt(np.var(first - last) / one_step))
+
+
+def stops_short(views: np.ndarray, *, confirmed: bool) -> bool:
+    """Whether the last view is far from leading back to the first, as it would on a full turn.
+
+    A small gap, beside how much the views change, may come from a patient who moved. It is let pass if
+    opposite rays have `confirmed` the turn.
+    """
+    steps = closing_steps(views)
+    if steps < 2.5:
         return False
-    first, second, before_last, last = (thumbnails(views[i][None], 32)[0] for i in (0, 1, -2, -1))
-    one_step = max(np.var(first - second), np.var(before_last - last))
+    first, last = _cells(views, 0), _cells(views, -1)
     any_two = np.median(np.var(thumbnails(spread(views, 9), 32)[1:] - first, axis=(1, 2)))
-    return bool(np.var(first - last) > max(16 * one_step, 0.4 * any_two, 1e-6))
+    gap = np.var(first - last) / max(any_two, 1e-12)
+    # A round object that drifts makes the gap the largest of all differences, and needs no arc.
+    return bool((steps > 4 and gap > 0.4) or (not confirmed and gap < 1.5))
+
+
+def _cells(views: np.ndarray, index: int) -> np.ndarray:
+    return thumbnails(views[index][None], 32)[0]

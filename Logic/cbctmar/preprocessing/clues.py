@@ -17,8 +17,10 @@ def inside_blades(cells: np.ndarray) -> np.ndarray:
     mean = cells.mean(axis=0)
     spans = []
     for image in (mean, mean.T):
-        steps = np.abs(np.median(image[3:] - image[:-3], axis=1))
-        edges, count = np.flatnonzero(steps > 0.15 * np.ptp(mean)), len(image)
+        steps, count = np.median(image[3:] - image[:-3], axis=1) / max(np.ptp(mean), 1e-30), len(image)
+        inward = np.where(np.arange(len(steps)) < len(steps) / 2, steps, -steps)
+        # Bright blades span most of the range. A lesser fall from the edge is a still object's outline.
+        edges = np.flatnonzero((inward > 0.15) | (inward < -0.45))
         first, last = edges[edges + 3 < count / 3], edges[edges > 2 * count / 3]
         spans.append(slice(max(first + 3, default=0), min(last + 1, default=count)))
     return cells[:, *spans]
@@ -116,7 +118,7 @@ def noise_falls(views: np.ndarray) -> bool:
         return False
     low, high = np.percentile(level, [1, 99])
     darkest, brightest = level <= low + (high - low) / 4, level >= high - (high - low) / 4
-    return bool(np.median(noise[brightest]) < 0.7 * np.median(noise[darkest]))
+    return bool(np.median(noise[brightest]) < 0.8 * np.median(noise[darkest]))
 
 
 def _noise_in_blocks(views: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -18,6 +18,7 @@ WHOLE_LINE = 0.85
 _LEAST_STEP = 0.2  # Smaller errors of gain are left to the ring removal.
 _DEAD_STEP = 2.3  # A tenth of the beam, which is darker than a steel wire as narrow as a line of pixels.
 _LONGEST_RUN = 0.25  # Of a row.
+_WIDEST_PADDING = 0.02  # Of a row.
 _AXIS_TOLERANCE_PIXELS = 3
 
 
@@ -59,8 +60,8 @@ def stuck_pixels(mean: np.ndarray, still: np.ndarray, black: np.ndarray, axis: n
     beside = still[runs.row, (runs.start - 1).clip(0)] & still[runs.row, runs.stop.clip(0, last)]
     stuck = changing[runs.row, runs.start] == changing[runs.row, runs.stop]
     stuck &= black[runs.row, runs.start] | ~beside
-    # Saturated air beside a dense object is still as well, and wider than any padding.
-    stuck &= (runs.rise * runs.fall != 0) | (runs.stop - runs.start <= _LONGEST_RUN / 2 * last)
+    # Saturated air beside a dense object is still as well, but wider. A wide dark border is a shade.
+    stuck &= (runs.rise * runs.fall != 0) | (runs.stop - runs.start <= max(_WIDEST_PADDING * last, 5))
     to_edge = np.logical_and.accumulate(still) | np.logical_and.accumulate(still[::-1])[::-1]
     thin, away = runs.stop - runs.start <= 2, ~axis[runs.row, (runs.start + runs.stop) // 2]
     return runs.mask(mean.shape, stuck & (thin | away | to_edge[runs.row, runs.start]))

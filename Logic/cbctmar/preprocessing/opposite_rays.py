@@ -13,6 +13,7 @@ import numpy as np
 
 from ..geometry import Geometry
 from ..resampling import coarser
+from .bridging import bridge_metal
 from .matching import adjusted, mismatch, plane_to_pixels, resample, spline_taps
 
 _MOST_VIEWS = 480
@@ -68,6 +69,19 @@ class Band:
         self.first_row = first
 
         band = np.stack([coarser(views[index, first:last], self.bins) for index in order], axis=-1)
+        self._integrals = band
+        self._set_values(band)
+
+    def without_metal(self) -> Band | None:
+        """The same band with the shadows of metal bridged, or None if it has none."""
+        rows = self._integrals.transpose(0, 2, 1).copy()
+        if not bridge_metal(rows, self.step_mm):
+            return None
+        band = copy(self)
+        band._set_values(rows.transpose(0, 2, 1).copy())
+        return band
+
+    def _set_values(self, band: np.ndarray) -> None:
         # The root of the transmission has the same photon noise everywhere, even behind metal.
         band = np.exp(-band.clip(-1) / np.float32(max(2, np.median(band[:, ::4, ::4]) / 2)))
         if self.full_turn:

@@ -1,47 +1,40 @@
 """Whether each view leads on to the next."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from ..errors import InputError
 from .blocks import thumbnails
 
 _FEWEST_VIEWS, _MOST_VIEWS = 16, 1000
-_JUMP = 3  # Times the largest step that a better order would need.
 
 
-def check_order(views: np.ndarray, angles_deg: np.ndarray, names: Sequence[str] | None) -> None:
-    """Refuse two neighbours that differ greatly although other views lead from one to the other.
+def first_jump(views: np.ndarray, angles_deg: np.ndarray, *, suspect: bool) -> tuple[int, int] | None:
+    """Two neighbours that differ greatly although other views lead from one to the other, if there are any.
 
-    Noise and a sudden movement make neighbours differ too, but then no other order does better.
+    Noise and a sudden movement make neighbours differ too, but then no other order does better. A smaller
+    jump counts if opposite rays have made the scan `suspect`.
     """
     if len(views) < _FEWEST_VIEWS:
-        return
+        return None
     angles = np.unwrap(angles_deg, period=360)
     if np.abs(np.diff(angles)).sum() > 1.5 * np.ptp(angles):
         angles = angles_deg % 360
     order = np.argsort(angles, kind="stable")[:: -(-len(views) // _MOST_VIEWS)]
-    cells = np.array([thumbnails(views[index][None], 16).ravel() for index in order], np.float64)
+    cells = np.array([thumbnails(views[index][None], 16)[0] for index in order], np.float64)
+    # A vibrating scanner shifts whole views by up to a third of a cell, in no order at all.
+    shaking = max(float(np.linalg.norm(np.diff(cells.mean(axis=0), axis=axis))) for axis in (0, 1)) / 3
+    cells = cells.reshape(len(cells), -1)
     cells -= cells.mean(axis=1, keepdims=True)  # The tube's output may flicker.
     cells -= cells.mean(axis=0)
     steps, gaps = np.linalg.norm(np.diff(cells, axis=0), axis=1), np.diff(angles[order])
     between_any_two = np.sqrt(2 * (cells**2).sum(axis=1).mean())
-    large = np.flatnonzero((steps > max(between_any_two / 2, 0.01)) & (gaps <= 1.5 * np.median(gaps)))
+    large = np.flatnonzero((steps > max(between_any_two / 2, shaking)) & (gaps <= 1.5 * np.median(gaps)))
     if not len(large):
-        return
+        return None
 
     from scipy.cluster.hierarchy import cophenet, linkage
     from scipy.spatial.distance import squareform
 
     # Single linkage joins two views at the largest step of the gentlest chain between them.
     gentlest = squareform(cophenet(linkage(cells, "single")))
-    jumps = large[steps[large] > _JUMP * gentlest[large, large + 1]]
-    if len(jumps):
-        first, second = (
-            f"'{names[index]}'" if names else f"view {index + 1}" for index in order[jumps[0] : jumps[0] + 2]
-        )
-        raise InputError(
-            f"The views are out of order, or some are missing: {first} does not lead on to {second}. "
-            "Sort them by angle, or list their angles."
-        )
+    jumps = large[steps[large] > (2 if suspect else 3) * gentlest[large, large + 1]]
+    return (int(order[jumps[0]]), int(order[jumps[0] + 1])) if len(jumps) else None

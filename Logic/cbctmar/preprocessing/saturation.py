@@ -16,8 +16,8 @@ from .blocks import spread, windows
 _LEAST_SHARE = 0.005  # Of the pixels. Fewer are hot spots.
 _LEAST_NOISE = 1e-3  # Of the counts. Beside less noise than this, an even top is just a simulation's air.
 _FITTED_SHARE = 0.08  # Of a row: how far in from the outline the parabola is fitted.
-_HIDDEN = np.linspace(0, 2.5, 126)  # The line integrals that are tried for the clipping level.
-_MOST_EDGES = 1500
+_HIDDEN = np.linspace(0, 2, 101)  # The line integrals that are tried for the clipping level.
+_MOST_EDGES = 3000
 
 
 class Saturation:
@@ -111,11 +111,12 @@ def _hidden(profiles: np.ndarray) -> float:
 
     def misfit(hidden: float) -> float:
         true = profiles + hidden
-        return float(np.median(np.abs(np.sqrt((true**2 @ fit).clip(0)) - true).mean(axis=1)))
+        # Noise and anatomy differ from edge to edge, but a wrong level bends them all alike.
+        return float(np.linalg.norm(np.median(np.sqrt((true**2 @ fit).clip(0)) - true, axis=0)))
 
     misfits = np.array([misfit(hidden) for hidden in _HIDDEN])
     best = int(misfits.argmin())
-    return float(_HIDDEN[best]) if misfits[best] < 0.9 * min(misfits[0], misfits[-1]) else 0.0
+    return float(_HIDDEN[best]) if misfits[best] < 0.6 * min(misfits[0], misfits[-1]) else 0.0
 
 
 def _extrapolate(view: np.ndarray, clipped: np.ndarray, skin: np.ndarray, reach: int) -> None:

@@ -1,12 +1,13 @@
 """Water's attenuation, and Hounsfield units."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays import as_numpy, on_gpu
 from ..grid import Grid
 from ..methods import Projector
+from ..preprocessing.bridging import bridge_metal
 from ..progress import run_threaded
 from ..scan import Scan
 from .fdk import fdk
@@ -21,6 +22,7 @@ _KV_TOLERANCE = 0.35  # Filtration and scatter move water this far from what the
 _LOWEST, _HIGHEST = 0.008, 0.12  # Per mm: water in a hard beam with much scatter, and at 17 keV.
 _LUNG = 0.013  # Per mm. What is thinner than this is never preferred to something commoner.
 _BONE_OVER_WATER = 2.2  # At least, up to 120 kV. Water is under twice as dense as fat or any plastic.
+_SHARP = 4  # A peak as sharp as this has not been smeared by streaks.
 _BIN = 0.005  # Of the logarithm of the attenuation.
 
 
@@ -60,63 +62,56 @@ def _soft_tissue_peak(scan: Scan, projector: Projector, expected: float | None) 
     grid = Grid.of(
         size=(96, 96, 32), voxel=(voxel, voxel, (top - bottom) / 48), center=(0, 0, (bottom + top) / 2)
     )
-
-    def peak() -> tuple[float, float] | None:
-        thick = float(np.median(samples[::4].max(axis=2)))
-        return _water_peak(fdk(samples, sparse, grid, projector, window="hann"), thick, expected)
-
-    found = [peak()]
-    if _bridge_metal(samples, sparse.pixel[0] * float(np.mean(sparse.sod / sparse.sdd))):
-        found.append(peak())
-    # Bridging smears the tissue in its turn where metal or bone fills most of a view: the sharper one counts.
-    return max(filter(None, found), default=(0, None))[1]
+    plain = _water_peak(fdk(samples, sparse, grid, projector, window="hann"), voxel, expected)
+    if plain.sharpness < _SHARP and bridge_metal(samples, sparse.pixel[0] * np.mean(sparse.sod / sparse.sdd)):
+        bridged = _water_peak(fdk(samples, sparse, grid, projector, window="hann"), voxel, expected)
+        # Where metal fills most of a view, bridging leaves a haze that is thinner than any tissue.
+        if bridged.sharpness > plain.sharpness and (bridged.mu or 0) > _LUNG:
+            return bridged.mu
+    return plain.mu
 
 
-def _bridge_metal(views: np.ndarray, pitch: float) -> bool:
-    """Interpolate in place across every shadow that is too high for water of its width. Was there any?"""
-    columns = views.shape[-1]
-    rows = views.reshape(-1, columns)
-    metal = np.zeros(rows.shape, bool)
-    for half in np.unique(np.geomspace(2, max(columns / 6, 2), 8).astype(int)):
-        # Noise makes a narrow shadow too, but not one that halves the beam.
-        least = max(_HIGHEST * 2 * half * pitch, np.log(2))
-        if least > rows.max(initial=0):
-            break
-        padded = np.pad(rows, ((0, 0), (half, half)))
-        row, column = np.nonzero(rows - np.maximum(padded[:, : -2 * half], padded[:, 2 * half :]) > least)
-        metal[row[:, None], (column[:, None] + np.arange(-half, half + 1)).clip(0, columns - 1)] = True
-    for index in np.flatnonzero(metal.any(axis=1) & ~metal.all(axis=1)):
-        hidden, seen = np.flatnonzero(metal[index]), np.flatnonzero(~metal[index])
-        rows[index, hidden] = np.interp(hidden, seen, rows[index, seen])
-    return bool(metal.any())
+class _Peak(NamedTuple):
+    """`sharpness` is its height over the histogram's a tenth to either side."""
+
+    mu: float | None = None
+    sharpness: float = 0.0
 
 
-def _water_peak(volume: np.ndarray, thick: float, expected: float | None) -> tuple[float, float] | None:
-    """The height and place of the tallest peak that can be water's, and is neither bone's nor fat's.
-
-    `thick` is the line integral through the object's thick part.
-    """
-    logs = np.log(volume[volume > _LOWEST])
-    counts, edges = np.histogram(logs, np.arange(np.log(_LOWEST), 0, _BIN))
+def _water_peak(volume: np.ndarray, voxel: float, expected: float | None) -> _Peak:
+    """The tallest peak that can be water's, and is neither bone's nor fat's."""
+    logs = np.log(volume[volume > _LOWEST / 2])
+    counts, edges = np.histogram(logs, np.arange(np.log(_LOWEST / 2), 0, _BIN))
     smooth = np.convolve(counts, np.hanning(13), "same")
-    peaks = 1 + np.flatnonzero((smooth[1:-1] > smooth[:-2]) & (smooth[1:-1] >= smooth[2:]))
-    peaks = peaks[peaks > 12]  # the lowest bins hold the tail of the air's noise
-    if len(logs) < 200 or not len(peaks):
-        return None
+    bumps = 1 + np.flatnonzero((smooth[1:-1] > smooth[:-2]) & (smooth[1:-1] >= smooth[2:]))
+    bumps = bumps[edges[bumps] > np.log(_LOWEST)]
+    # A bump on the flank of something else, such as the air's noise, is no peak.
+    peaks = np.array([at for at in bumps if smooth[at] == smooth[at - 30 : at + 31].max()], int)
+    if np.count_nonzero(logs > np.log(_LOWEST)) < 200 or not len(peaks):
+        return _Peak()
+
+    def beside(at: np.ndarray, bins: int) -> np.ndarray:
+        return np.maximum(smooth.take(at - bins, mode="clip"), smooth.take(at + bins, mode="clip")) + 1
+
     mu, heights = np.exp(edges[peaks]), smooth[peaks]
-    plausible = mu < _hardened(thick / mu) if expected is None else np.abs(mu / expected - 1) < _KV_TOLERANCE
+    if expected is None:
+        area = (volume[volume.sum(axis=(1, 2)).argmax(), ..., None] > mu / 2).sum(axis=(0, 1)) * voxel**2
+        plausible = mu < _hardened(2 * np.sqrt(area / np.pi))
+    else:
+        plausible = np.abs(mu / expected - 1) < _KV_TOLERANCE
     # A material of its own stands well above the mixtures at edges, which lie a fifth to either side.
-    around = np.maximum(smooth.take(peaks - 45, mode="clip"), smooth.take(peaks + 45, mode="clip"))
-    distinct = plausible & (heights > 2 * around) & (heights > 0.01 * heights.max())
+    distinct = plausible & (heights > 2 * beside(peaks, 45)) & (heights > 0.01 * heights.max())
     tallest = heights.argmax()
     softer = distinct & (mu > _LUNG) & (mu < mu[tallest] / _BONE_OVER_WATER)
     others = softer if plausible[tallest] else distinct
     if others.any():
         tallest = np.flatnonzero(others)[heights[others].argmax()]
     elif not plausible[tallest]:
-        return None
-    chosen = peaks[(heights > 0.5 * heights[tallest]) & (peaks < peaks[tallest] + 40)].max()
-    return heights[tallest], float(np.exp(np.median(logs[np.abs(logs - edges[chosen]) < 0.025])))
+        return _Peak()
+    # Muscle lies up to a fifth above fat.
+    chosen = bumps[(smooth[bumps] > 0.5 * heights[tallest]) & (bumps < peaks[tallest] + 40)].max()
+    water = float(np.exp(np.median(logs[np.abs(logs - edges[chosen]) < 0.025])))
+    return _Peak(water, float(heights[tallest] / beside(peaks[tallest], 20)))
 
 
 def _hardened(thickness_mm: np.ndarray) -> np.ndarray:
