@@ -16,7 +16,7 @@ from .nodes import Node
 from .parameters import NUMBERS, Parameters
 from .settings import PATHS
 
-_TEXTS = (*NUMBERS, "series")
+_TEXTS = (*NUMBERS, "series", "raw", "dataset")
 _NODES = ("input", "trace", "roi", "export")
 _SCANNER = ("sod", "sdd", "pixel", "arc", "axis", "direction")
 _LAST_SCANNER = "CBCTMetalMAR/LastScanner"

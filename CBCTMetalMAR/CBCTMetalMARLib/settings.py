@@ -34,6 +34,8 @@ class Settings:
     rings: bool | None = None
     kv: float | None = None
     mu_water: float | None = None
+    raw: str | None = None
+    dataset: str | None = None
 
     segmenter: str | None = None
     segmenter_weights: PathLike | None = None

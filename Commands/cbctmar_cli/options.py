@@ -86,6 +86,8 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     add("--rings", action=argparse.BooleanOptionalAction, help="remove ring artifacts (default: as needed)")
     add("--kv", type=positive, help="tube voltage, from which water's attenuation follows")
     add("--mu-water", type=positive, metavar="PER_MM", help="water's attenuation (default: estimated)")
+    add("--raw", metavar="LAYOUT", help="columns, rows and type of headerless views, as in 1024x768:uint16")
+    add("--dataset", metavar="NAME", help="which stack or scan, where an HDF5 file holds several")
 
 
 def add_volume(parser: argparse.ArgumentParser) -> None:

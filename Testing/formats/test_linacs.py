@@ -3,6 +3,7 @@
 import os
 import struct
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from cbctmar import InputError, read_scan
 from cbctmar.io.scanners import open_scanner
 from cbctmar.io.scanners.varian_files import open_image
 from cbctmar.io.scans import describe_scan
-from formats.phantom_scans import SHAPE, assert_shows_the_phantom, counts
+from formats.phantom_scans import SHAPE, assert_same_rays, assert_shows_the_phantom, counts
 
 pytestmark = pytest.mark.filterwarnings("ignore:builtin type:DeprecationWarning")
 
@@ -97,16 +98,16 @@ def save_obi(folder, views):
         (folder / f"Scan0/Proj_{index:05d}.hnd").write_bytes(hnd(view, angle))
 
 
-def save_truebeam(folder, views, *, air=None, compressed=True):
+def save_truebeam(folder, views, *, air=None, compressed=True, bow_tie="Half Bowtie"):
     (run := folder / "Acquisitions/7331").mkdir(parents=True)
-    fields = "<SAD>1000</SAD><SID>1500</SID><ImagerLat>-42</ImagerLat><Bowtie>Half Bowtie</Bowtie>"
+    fields = f"<SAD>1000</SAD><SID>1500</SID><ImagerLat>-42</ImagerLat><Bowtie>{bow_tie}</Bowtie>"
     (folder / "Scan.xml").write_text(f'<Scan xmlns="urn:scan"><Acquisitions>{fields}</Acquisitions></Scan>')
     panel = {"PixelWidth": 0.3, "PixelHeight": 0.3, "KVDetectorLat": -4.2, "KVDetectorLng": 0.15}
     for index, (view, angle) in enumerate(zip(views, ANGLES, strict=True)):
         data = xim(view, compressed=compressed, KVSourceRtn=180 - angle, KVNormChamber=500, **panel)
         (run / f"Proj_{index:05d}.xim").write_bytes(data)
     if air is not None:
-        (blanks := folder / "Calibrations/Air-Half-Bowtie-125KV/Current").mkdir(parents=True)
+        (blanks := folder / "Calibrations/AIR-Half-Bowtie-125KV/Current").mkdir(parents=True)
         (blanks / "FilterBowtie.xim").write_bytes(xim(air / 4, compressed=compressed, KVNormChamber=125))
         (run / "Proj_99999.xim").write_bytes(xim(np.zeros((0, 0)), compressed=False))
 
@@ -133,7 +134,7 @@ def assert_agrees_with_rtk(itk, geometry, theirs):
 def test_varian_agrees_with_rtk_and_a_zero_count_is_opaque(tmp_path, itk, kind):
     views = counts(VARIAN)
     views[:, 22:27, 44:49] = 0
-    (save_obi if kind == "Obi" else save_truebeam)(tmp_path, views)
+    (save_obi if kind == "Obi" else partial(save_truebeam, bow_tie="None"))(tmp_path, views)
     (description,) = tmp_path.glob("*.xml")
     found = open_scanner(description)
     np.testing.assert_array_equal(found.views.load(lambda *_: None), views)
@@ -150,6 +151,24 @@ def test_a_half_fan_truebeam_scan_with_a_bow_tie_reconstructs_to_the_right_hand(
     save_truebeam(tmp_path, counts(VARIAN) * bow_tie, air=50_000 * bow_tie, compressed=False)
     assert_shows_the_phantom(read_scan(tmp_path))
     assert_shows_the_phantom(read_scan(tmp_path / "Acquisitions/7331"))
+
+
+def test_air_scans_are_chosen_by_direction_and_interpolated_by_angle(tmp_path):
+    def bow_tie(angle):
+        """It sags with the gantry: linearly between the angles at which it is measured."""
+        sag = np.interp(angle, [0, 90, 180, 270], [0, 0.15, 0, -0.15], period=360)
+        return np.broadcast_to(np.linspace(0.3 + sag, 1, SHAPE[1]), SHAPE)
+
+    save_truebeam(tmp_path, counts(VARIAN) * [bow_tie(angle) for angle in ANGLES], compressed=False)
+    with pytest.raises(InputError, match="bow-tie"):
+        read_scan(tmp_path)
+    (blanks := tmp_path / "Calibrations/AIR-Half-Bowtie-125KV/Current").mkdir(parents=True)
+    for index, angle in enumerate((0, 90, 180, 270)):
+        # Varian's own angle falls in this scan, which TIGRE calls CW.
+        for way, air in (("CW", bow_tie(angle)), ("CC", bow_tie(angle)[:, ::-1])):
+            image = xim(50_000 * air, compressed=False, KVNormChamber=500, KVSourceRtn=180 - angle)
+            (blanks / f"FilterBowtie_{way}_{index:03d}.xim").write_bytes(image)
+    assert np.abs(read_scan(tmp_path).projections - analytic.line_integrals(VARIAN)).max() < 0.002
 
 
 def test_without_the_extra_info_works_and_reading_says_what_to_install(tmp_path, monkeypatch):
@@ -195,6 +214,16 @@ def test_elekta_reconstructs_to_the_right_hand(tmp_path):
     save_elekta(tmp_path, counts(ELEKTA))
     (tmp_path / "_Frames.xml").unlink()
     assert describe_scan(tmp_path)["missing"] == ["angles"]
+
+
+@pytest.mark.parametrize("angle", ["antryAngle", "Gantryngle", "Angle"])
+def test_elekta_with_the_tags_that_an_anonymiser_clips(tmp_path, angle):
+    save_elekta(tmp_path, np.ones((len(ANGLES), 128, 128), "<u2"))
+    file = tmp_path / "_Frames.xml"
+    file.write_text(file.read_text().replace("GantryAngle", angle).replace("Centre", "entre"))
+    assert_same_rays(
+        open_scanner(tmp_path).settings.geometry, ELEKTA.cropped(rows=(4, 124), columns=(4, 124))
+    )
 
 
 def test_elekta_agrees_with_rtk_but_a_zero_count_is_opaque(tmp_path, itk):

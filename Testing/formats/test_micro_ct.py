@@ -103,6 +103,14 @@ def test_a_wrongly_stated_axis_is_corrected_from_the_data(tmp_path):
     np.testing.assert_allclose(found, expected, atol=0.3)
 
 
+def test_a_nikon_detector_is_offset_as_in_cil(tmp_path):
+    """CIL puts its centre at (-DetectorOffsetX, DetectorOffsetY) along x and z."""
+    level = XTEKCT.replace("ObjectRoll=0.75", "DetectorOffsetY=7").replace("ObjectTilt=1.5", "")
+    (tmp_path / "a.xtekct").write_text(level, "utf-8")
+    expected = bench(180 - 5.5 - 6 * np.arange(60), pixel=(3, 2.5), axis_at=-4.5, raised=7)
+    assert_same_rays(geometry_of(tmp_path / "a.xtekct", (60, *SHAPE)), expected)
+
+
 def test_an_old_nikon_file_places_the_axis_at_the_top_and_bottom(tmp_path):
     old = XTEKCT.replace("ObjectOffsetX=4.5", "CentreOfRotationTop=6").replace("ObjectTilt=1.5", "")
     (tmp_path / "a.xtekct").write_text(old.replace("ObjectRoll=0.75", "CentreOfRotationBottom=3"), "utf-8")

@@ -95,6 +95,72 @@ def test_enhanced_xa_and_folders_of_single_views(tmp_path):
         np.testing.assert_array_equal(found.views.load(lambda *_: None), stored)
 
 
+def save_enhanced(path, stored, angles, *, spacing=(2.5, 3), relationship="LIN", own=None, **groups):
+    pixels = dataset(ImagerPixelSpacing=list(spacing), PixelIntensityRelationship=relationship)
+    shared = dataset(
+        XRayGeometrySequence=[dataset(DistanceSourceToIsocenter=400, DistanceSourceToDetector=600)],
+        FramePixelDataPropertiesSequence=[pixels],
+        **groups,
+    )
+    frames = [
+        dataset(PositionerPositionSequence=[dataset(PositionerPrimaryAngle=angle)], **(own or {}))
+        for angle in angles
+    ]
+    tags = {"SharedFunctionalGroupsSequence": [shared], "PerFrameFunctionalGroupsSequence": frames}
+    return save_image(
+        path, np.ascontiguousarray(stored), kind=uid.EnhancedXAImageStorage, Modality="XA", **tags
+    )
+
+
+@pytest.mark.parametrize("stated_by", ["field of view", "orientation", "both"])
+@pytest.mark.parametrize("flip", [False, True])
+@pytest.mark.parametrize("turns", range(4))
+def test_an_enhanced_run_that_was_turned_clockwise_and_then_flipped(tmp_path, turns, flip, stated_by):
+    def stored(views):
+        views = np.rot90(views, -turns, axes=(1, 2))
+        return views[..., ::-1] if flip else views
+
+    angles = LAO + 105
+    # Where the first row and the first column lead: a compass that is turned and flipped with the views.
+    compass = stored(np.array([[["", "H", ""], ["R", "", "L"], ["", "F", ""]]]))[0]
+    orientation = dataset(PatientOrientation=[str(compass[1, 2]), str(compass[2, 1])])
+    field = dataset(FieldOfViewRotation=90 * turns, FieldOfViewHorizontalFlip="YES" if flip else "NO")
+    file = save_enhanced(
+        tmp_path / "run",
+        stored(counts(c_arm(angles))),
+        angles,
+        spacing=(3, 2.5) if turns % 2 else (2.5, 3),
+        own={"PatientOrientationInFrameSequence": None if stated_by == "field of view" else [orientation]},
+        FieldOfViewSequence=None if stated_by == "orientation" else [field],
+    )
+    scan = read_scan(file)
+    assert_shows_the_phantom(scan)
+    assert scan.report["handedness_known"]
+
+
+def test_an_enhanced_runs_table_makes_logarithms_linear(tmp_path):
+    truth = analytic.line_integrals(c_arm(LAO))
+    table = dataset(LUTFunction="TO_LINEAR")
+    table.add_new("LUTDescriptor", "US", [4096, 0, 16])
+    table.add_new(
+        "LUTData", "OW", np.rint(60_000 * np.exp(np.arange(-4095, 1) / 900)).astype("<u2").tobytes()
+    )
+    stored = np.rint(4095 - 900 * truth).astype("<u2")
+    groups = {"relationship": "LOG", "PixelIntensityRelationshipLUTSequence": [table]}
+    scan = read_scan(save_enhanced(tmp_path / "run", stored, LAO, **groups))
+    assert np.abs(scan.projections - truth).max() < 0.003
+
+
+@pytest.mark.parametrize(
+    "tags", [{}, {"PixelSpacing": [3, 3]}, {"ImagePositionPatient": [0, 0, 0]}, {"InstanceNumber": None}]
+)
+def test_views_that_are_labelled_ct(tmp_path, tags):
+    geometry = analytic.circle(np.arange(0, 360, 6), shape=SHAPE, pixel=3)
+    for index, view in enumerate(counts(geometry)):
+        save_image(tmp_path / f"{index}.dcm", view, **({"InstanceNumber": index + 1} | tags))
+    assert_shows_the_phantom(read_scan(tmp_path, sod=400, sdd=600, pixel=3, arc=360))
+
+
 def test_a_mirrored_display_is_undone(tmp_path):
     angles = LAO + 105
     stored = counts(c_arm(angles))[..., ::-1]

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -107,12 +109,70 @@ def test_a_short_scan_taken_for_a_full_turn_gets_a_message(read):
         read(views, pixel=1.25)
 
 
-def test_beads_that_sag_decide_the_offset_and_both_are_reported(read):
+@pytest.mark.parametrize(
+    "loose",
+    [[((9, 5, 17), 2, 0.5)], [((20, -20, z), 2.5, 0.5) for z in range(-8, 9, 2)]],
+    ids=["bead", "pin"],
+)
+def test_metal_that_sags_leaves_the_axis_to_the_bulk(read, loose):
     views, geometry = scanned(np.arange(0, 360, 4), offset=2)
-    views += analytic.line_integrals(geometry.shifted(columns=-3), [((9, 5, 17), 2, 0.5)])
-    estimated = read(views, pixel=1.25).report["estimated"]
-    assert estimated["offset_mm"] == pytest.approx(5 * 1.25, abs=0.3)
-    assert estimated["offset_without_markers_mm"] == pytest.approx(2 * 1.25, abs=0.3)
+    views += analytic.line_integrals(geometry.shifted(columns=-2.5), loose)
+    assert error_pixels(read(views, pixel=1.25), geometry) < 0.25
+
+
+@pytest.mark.parametrize(("arc", "offset"), [(372, 0), (-400, 3), (384, 40)])
+def test_views_beyond_a_full_turn_are_found(read, arc, offset):
+    views, geometry = scanned(np.arange(0, arc, 4 * np.sign(arc)), offset=offset, photons=20_000)
+    scan = read(views, pixel=1.25)
+    assert error_pixels(scan, geometry) < 0.25 and scan.report["estimated"]["arc_deg"] == abs(arc)
+
+
+@pytest.mark.parametrize(("true", "stated"), [(348, None), (372, 360), (720, None), (220, 200), (360, 200)])
+def test_a_wrong_arc_is_refused_with_the_right_one(read, true, stated):
+    views, _ = scanned(np.arange(0, true, 4), photons=20_000)
+    with pytest.raises(InputError, match=r"arc of about \d+") as refusal:
+        read(views, pixel=1.25, arc=stated)
+    assert int(re.search(r"\d+", str(refusal.value))[0]) == pytest.approx(true, abs=3)
+
+
+ORDERS = {
+    "by name": sorted(range(90), key=str),
+    "shuffled": np.random.default_rng(0).permutation(90),
+    "two exchanged": [*range(5), 40, *range(6, 40), 5, *range(41, 90)],
+}
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_views_out_of_order_are_refused_whatever_gives_the_geometry(read, order):
+    views, geometry = scanned(np.arange(0, 360, 4), photons=20_000)
+    for keywords in ({"pixel": 1.25}, {"geometry": geometry}):
+        with pytest.raises(InputError, match="out of order"):
+            read(views[ORDERS[order]], **keywords)
+    assert "out of order" in read(views[ORDERS[order]], offset=0, direction="ccw").report["warnings"][0]
+
+
+def test_halves_of_two_different_scans_are_refused(read):
+    views, geometry = scanned(np.arange(0, 360, 4), photons=20_000)
+    turned = [((-y, x, z), radius, mu) for (x, y, z), radius, mu in LIMB]
+    views[45:] = scanned(np.arange(180, 360, 4), balls=turned, photons=20_000)[0]
+    with pytest.raises(InputError, match="Opposite views"):
+        read(views, geometry=geometry)
+
+
+@pytest.mark.parametrize("photons", [30, 100])
+def test_a_low_dose_is_read_with_its_air_level(read, photons):
+    views, geometry = scanned(np.arange(0, 360, 4), photons=photons)
+    scan = read(views, pixel=1.25)
+    assert error_pixels(scan, geometry) < 0.5 and scan.report["dead_pixels"] == 0
+    assert scan.report["air_level"]["median"] == pytest.approx(photons, rel=0.03)
+
+
+@pytest.mark.parametrize("course", ["drift", "jerk", "nod"])
+def test_a_patient_who_moves_by_three_mm_is_read(read, course):
+    time, still = np.linspace(0, 1, 90), analytic.circle(np.arange(0, 360, 4), shape=(32, 128), pixel=1.25)
+    share = {"drift": time, "jerk": time > 0.4, "nod": np.abs(time - 0.5) < 0.05}[course]
+    views = analytic.line_integrals(still.moved(np.eye(3), np.outer(share, (2, -2, 1))), LIMB)
+    assert error_pixels(read(views, pixel=1.25, arc=360), still) < 2
 
 
 def test_a_scanners_nominal_geometry_is_refined(read, monkeypatch):

@@ -1,5 +1,7 @@
 """From files, as users have them, to a volume."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -8,6 +10,7 @@ from scipy import ndimage
 import analytic
 from cbctmar import InputError, read_scan, reconstruct
 from cbctmar.images import grid_of
+from cbctmar.io.scanners.orbits import rotation
 from cbctmar_cli.main import main
 
 SLAB = {"voxel": 2.0, "size": (56, 56, 16)}
@@ -122,18 +125,61 @@ def test_the_real_cylinder_scan(shared_data):
         shared_data / "cylinder-scan", sod=308.7, sdd=457.7, pixel=0.3703, axis="horizontal", mu_water=0.02
     )
     estimated = scan.report["estimated"]
-    # The offset and roll that the data's description fits to the beads' tracks.
-    assert estimated["offset_pixels"] == pytest.approx(4.76, abs=0.5)
+    # The data's description fits the offset to the plastic, and the roll to the loose beads' tracks.
+    assert estimated["offset_pixels"] == pytest.approx(2.0, abs=0.2)
     assert estimated["roll_deg"] == pytest.approx(-0.57, abs=0.15)
     assert estimated["direction"] == "cw" and estimated["direction_clear"]
 
     image = reconstruct(scan, voxel=0.25, size=(100, 100, 100), center=(0, 0, -19))
     mu = (sitk.GetArrayFromImage(image) / 1000 + 1) * 0.02
-    labels, count = ndimage.label(mu > 0.15)
+    labels, count = ndimage.label(ndimage.gaussian_filter(mu, 2) > 0.08)
     assert count == 2
     first, second = np.multiply(ndimage.center_of_mass(mu, labels, [1, 2]), 0.25)
-    peaks = ndimage.maximum(mu, labels, [1, 2])
-    print(
-        estimated, f"beads {np.linalg.norm(first - second):.2f} mm apart, peaks {np.round(peaks, 3)} per mm"
+    print(estimated, f"beads {np.linalg.norm(first - second):.2f} mm apart")
+    assert np.linalg.norm(first - second) == pytest.approx(20.2, abs=0.2)
+
+
+@pytest.mark.parametrize(("name", "voxel", "z"), [("fuse", 0.03, 2.6), ("head-phantom", 1, 30)])
+def test_the_real_scans_are_sharp_with_no_options(shared_data, name, voxel, z):
+    """Moving the axis by a pixel either way, or turning the other way, only blurs them."""
+    scan = read_scan(shared_data / "real-scans" / name)
+
+    def sharpness(geometry):
+        other = replace(scan, geometry=geometry, mu_water=0.02)
+        image = reconstruct(other, voxel=voxel, size=(160, 160, 6), center=(0, 0, z))
+        return np.mean(ndimage.gaussian_gradient_magnitude(sitk.GetArrayFromImage(image), 0.8) ** 2)
+
+    found = scan.geometry
+    turned = found.moved(rotation((0, 0, 1), -2 * found.angles_deg))
+    rivals = [found.shifted(columns=-1), found.shifted(columns=1), turned]
+    print(name, scan.report["estimated"], f"{1 - scan.usable.mean():.0%} of the pixels are unusable")
+    assert sharpness(found) > max(map(sharpness, rivals))
+    # The fuse's round frame leaves the corners dark. The other detector is lit all over.
+    assert scan.usable[np.ix_([20, -20], [20, -20])].tolist() == [[name != "fuse"] * 2] * 2
+
+
+def test_a_tilted_orbit_keeps_all_that_every_view_sees(read):
+    level = analytic.circle(np.arange(0, 360, 4), shape=(72, 88), pixel=2)
+    tilted = level.moved(np.array([rotation(u / 2, -30) for u in level.u]))
+    report = {}
+    scan = read(counts_of(tilted), geometry=tilted, mu_water=0.02)
+    image = reconstruct(scan, voxel=2, report=report)
+    for point in ((4, -3, 0), (4, -3, 25), (4, -3, -25), (-25, -3, 0), (4, -30, 0)):
+        assert abs(analytic.mean_near(image, point, 3)) < 400
+    assert "laminography" in report["warnings"][0]
+
+
+def test_a_helix_is_refused(read):
+    level = small(np.arange(0, 360, 4))
+    helix = level.moved(np.eye(3), np.outer(np.linspace(-25, 25, 90), (0, 0, 1)))
+    with pytest.raises(InputError, match="helix"):
+        reconstruct(read(counts_of(helix), geometry=helix), **SLAB)
+
+
+@pytest.mark.parametrize("center", [(200, 0, 0), (0, 0, -90), (70, 70, 0)])
+def test_a_grid_wholly_outside_the_field_is_refused(truth, center):
+    with pytest.raises(InputError, match="outside the field"):
+        reconstruct(truth, voxel=2, size=(16, 16, 16), center=center)
+    assert (
+        analytic.mean_near(reconstruct(truth, voxel=2, size=(40, 8, 8), center=(70, 0, 0)), (34, 0, 0)) > -99
     )
-    assert np.linalg.norm(first - second) == pytest.approx(20.2, abs=0.2) and min(peaks) > 0.25

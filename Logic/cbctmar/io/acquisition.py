@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from ..geometry import Geometry
 from ..progress import Progress
 
-Field = str | Path | float | np.ndarray
+Field: TypeAlias = "str | Path | float | np.ndarray | Views"
 """A flat or dark field: an image, a stack or folder of images to average, one level, or an array."""
 
 
@@ -56,6 +57,8 @@ class Settings:
     rings: bool | None = None
     kv: float | None = None
     mu_water: float | None = None
+    raw: str | None = None
+    dataset: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,8 +67,8 @@ class Acquisition:
 
     A `Geometry` in the settings is used as it is, unless `refine` says that it is nominal: then the axis
     offset, roll and direction are corrected where the data clearly ask for it. `needs_angles` forbids taking
-    the views for an even full turn. `handedness_known` says whether the
-    files settle left from right. `source` is a DICOM file of the scan.
+    the views for an even full turn, and `needs_flat` taking their air for even. `handedness_known` says
+    whether the files settle left from right. `source` is a DICOM file of the scan.
     """
 
     format: str
@@ -73,6 +76,7 @@ class Acquisition:
     settings: Settings = field(default_factory=Settings)
     refine: bool = False
     needs_angles: bool = False
+    needs_flat: bool = False
     handedness_known: bool = False
     source: str | None = None
     warnings: tuple[str, ...] = ()

@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError
-from .text import is_number, parse_number, read_text
+from ..limits import MAX_VIEWS
+from .text import is_number, parse_number, read_text, refuse_excess
 
+_MOST_CELLS_A_VIEW = 16
 _ANGLE_HEADING = re.compile(r"ang|deg|theta|phi|\brad|rot|gantry|winkel|°", re.IGNORECASE)
 _INDEX_HEADING = re.compile(r"view|index|frame|image|projection|number|no\.?|nr\.?", re.IGNORECASE)
 _RADIANS = re.compile(r"(?<![a-z])rad(ians?)?(?![a-z])", re.IGNORECASE)
-_DEGREE_SIGN = re.compile(r"(?<=\d)\s*(°|º|deg(rees?)?\b)", re.IGNORECASE)
+_DEGREE_SIGN = re.compile(r"(?<=\d)[^\S\n]*(°|º|deg(rees?)?\b)", re.IGNORECASE)
 
 
 def read_angles(path: str | Path) -> np.ndarray:
@@ -21,7 +23,10 @@ def read_angles(path: str | Path) -> np.ndarray:
     They come back in degrees if a heading says "rad", and otherwise as they are written.
     """
     name = Path(path).name
-    lines = [_DEGREE_SIGN.sub("", line).strip(" ") for line in read_text(path).split("\n")]
+    text = read_text(path)
+    refuse_excess(name, text, r"(?m)^[^#%\d\n]*\d", 1)
+    refuse_excess(name, text, r"[^\s,;|]+", _MOST_CELLS_A_VIEW)
+    lines = [line.strip(" ") for line in _DEGREE_SIGN.sub("", text).split("\n")]
     numbered = [(n, line) for n, line in enumerate(lines, 1) if line.strip(' \t,;"[]`\xa0\x1a')]
     texts = [line for _, line in numbered]
     start = next((i for i, line in enumerate(texts) if _is_data(line, texts[i - 1] if i else "")), None)
@@ -41,6 +46,8 @@ def read_angles(path: str | Path) -> np.ndarray:
         if len(rows[0][1]) == 1:
             rows = [(n, [delimiter.join(cells)]) for n, cells in rows]
         chosen = [(n, cells[column] if column < len(cells) else "") for n, cells in rows]
+    if len(chosen) > MAX_VIEWS:
+        raise InputError(f"'{name}' lists {len(chosen):,} angles, beyond the limit of {MAX_VIEWS:,} views.")
     for n, cell in chosen:
         if not is_number(cell):
             raise InputError(f"Line {n} of '{name}' has '{cell[:40]}' where an angle should be.")

@@ -107,8 +107,8 @@ def _judge(found: Alignment, geometry: Geometry, settings: Settings, report: dic
         )
     elif found.contradicted:
         fault = (
-            "Opposite views do not show the same object: check the arc and the angles, and that the views "
-            "are of one scan of something that held still."
+            "Opposite views do not show the same object: check the arc, the angles and the offset of a "
+            "shifted detector, and that the views are of one scan."
         )
     elif found.mismatch > _NO_MATCH:
         report["warnings"].append(
@@ -143,7 +143,7 @@ def _completed(
         if other and _lies_better(other, found, full_turn=is_full_turn(circle.angles_deg)):
             circle, found, estimated["axis"] = lying, aligned(lying.geometry), "horizontal"
     mismatch = found.mismatch if found else 1.0
-    confirmed = found is not None and found.reverse is not None and mismatch < GOOD_MATCH
+    confirmed = found is not None and found.reverse is not None and not found.contradicted
     unexplained = found is None or found.stretch == 1
     doubtful = not confirmed or mismatch > GOOD_MATCH / 3
     if unexplained and doubtful and is_stack and settings.angles is None:

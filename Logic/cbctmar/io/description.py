@@ -1,6 +1,7 @@
 """Putting together what a scan's files and its user say about it, without loading a pixel."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from .acquisition import Acquisition, Settings, Views
 from .choices import CIRCLE
 from .circle import Circle, check_view_count, pixel_pair
 from .folders import missing_file
+from .hdf5 import open_hdf5
 from .rtk_xml import rtk_geometry
 from .scanners import open_scanner, read_geometry
 from .settings import check_settings, overlaid, stated
@@ -51,7 +53,8 @@ def describe(path: Path, given: Settings) -> Description:
         given = replace(given, geometry=None)
     files += [file for described in descriptions for file in _named_files(described.settings)]
 
-    found = (path.exists() and open_scanner(path)) or _plain(path, skip=files)
+    layout = reduce(overlaid, [*(described.settings for described in descriptions), given])
+    found = _opened(path, layout, skip=files)
     views, settings, known = found.views, found.settings, None
     for described in descriptions:
         settings = overlaid(settings, described.settings_for(views.shape[1:]))
@@ -83,6 +86,7 @@ def describe(path: Path, given: Settings) -> Description:
         geometry = circle.geometry if circle else None
         if settings.direction not in (None, found.settings.direction):
             found = replace(found, handedness_known=True)
+    missing += ("flat",) if found.needs_flat and settings.flat is None else ()
     known = found.handedness_known if known is None else known
     acquisition = replace(found, settings=settings, handedness_known=known, warnings=tuple(warnings))
     return Description(acquisition, geometry, circle, missing, tuple(dict.fromkeys(files)))
@@ -97,8 +101,15 @@ def _named_files(settings: Settings) -> list[Path]:
     return [Path(value) for value in values if isinstance(value, str | Path)]
 
 
-def _plain(path: Path, *, skip: list[Path]) -> Acquisition:
-    views = open_views(path, skip=skip)
+def _opened(path: Path, settings: Settings, *, skip: list[Path]) -> Acquisition:
+    if settings.raw is None and path.exists():
+        if found := open_hdf5(path, settings.dataset, skip=skip):
+            return found
+        if settings.dataset is not None:
+            raise InputError(f"'{path.name}' is no HDF5 file, so 'dataset' cannot be given.")
+        if found := open_scanner(path):
+            return found
+    views = open_views(path, skip=skip, raw=settings.raw)
     kind = "folder of views" if path.is_dir() else "stack" if views.shape[0] > 1 else "image"
     return Acquisition(format=kind, views=views)
 

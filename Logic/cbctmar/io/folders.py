@@ -9,44 +9,57 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError
-from ..limits import check_scan_size
+from ..limits import MAX_VIEWS, check_scan_size
 from ..progress import Progress, run_threaded, silent
 from .acquisition import Views
 from .atomic import is_litter
-from .stack_files import READING, allocate, open_file, suffix_of
+from .raw import RAW_SUFFIXES, open_raw
+from .stack_files import READING, SUFFIXES, allocate, open_file, suffix_of
 
 _INTEGER = re.compile(r"\d+")
 _DECIMAL = re.compile(r"(?:(?<![^_ ])-)?\d+(?:\.\d+)?")
-_FIELD_NAME = re.compile(r"flat|dark|(?<![a-z])(gain|air|white|bright|blank|offset|ff|df|i0)(?![a-z])")
+FIELD_NAME = re.compile(r"flat|dark|(?<![a-z])(gain|air|white|bright|blank|offset|ff|df|i0)(?![a-z])")
 
 
-def view_files(folder: Path, *, skip: Collection[Path] = ()) -> list[Path]:
-    """The folder's image files in natural order, without hidden ones and those in `skip`."""
+def is_headerless(path: Path) -> bool:
+    """Whether a file is named as raw pixels are, or a folder holds mostly such files and no headers."""
+    if not path.is_dir():
+        return path.suffix.lower() in RAW_SUFFIXES
+    raw = view_files(path, raw=True)
+    return bool(raw) and len(raw) > 4 * len(view_files(path))
+
+
+def view_files(folder: Path, *, skip: Collection[Path] = (), raw: bool = False) -> list[Path]:
+    """The folder's image files, or its `raw` ones, in natural order, without hidden ones and `skip`."""
     skipped = {path.resolve() for path in skip}
     try:
-        files = [path for path in folder.iterdir() if suffix_of(path) and not is_litter(path)]
+        files = [path for path in folder.iterdir() if not is_litter(path)]
     except OSError as error:
         raise InputError(f"'{folder}' cannot be read: {error.strerror}.") from error
+    files = [path for path in files if (path.suffix.lower() in RAW_SUFFIXES if raw else suffix_of(path))]
+    if len(files) > 2 * MAX_VIEWS:
+        raise InputError(f"'{folder}' holds {len(files):,} images, beyond the limit of {MAX_VIEWS:,} views.")
     files = [path for path in files if not path.is_dir() and path.resolve() not in skipped]
     number = _number_pattern(files)
     return sorted(files, key=lambda path: (_template(path), _numbers(path, number), path.name))
 
 
-def open_folder(folder: Path, dtype: type = np.float32, *, skip: Collection[Path] = ()) -> Views:
+def open_folder(
+    folder: Path, dtype: type = np.float32, *, skip: Collection[Path] = (), raw: str | None = None
+) -> Views:
     """The one numbered series of images in a folder. Other images are left out, with a warning."""
-    files = view_files(folder, skip=skip)
+    files = view_files(folder, skip=skip, raw=raw is not None)
     if not files:
-        raise InputError(
-            f"'{folder}' holds no views; if it holds a reconstructed volume, use 'cbctmar correct-volume'."
-        )
+        known = ", ".join(SUFFIXES if raw is None else RAW_SUFFIXES)
+        raise InputError(f"'{folder}' holds no views of a known format ({known}).")
     groups = defaultdict(list)
     twins = len({_stem(path) for path in files}) < len(files)  # Such as a JPEG preview of each view.
     for path in files:
-        groups[_template(path), suffix_of(path) if twins else ""].append(path)
+        groups[_template(path), path.suffix.lower() if twins else ""].append(path)
     series, *others = sorted(groups.values(), key=len, reverse=True)
     unnumbered = len(series) == 1 < len(files)
     for group in [series, *others] if unnumbered else others:
-        if _FIELD_NAME.search(group[0].name.lower()):
+        if FIELD_NAME.search(group[0].name.lower()):
             raise InputError(
                 f"'{group[0].name}' looks like a flat or dark field among the views: "
                 "name it with --flat or --dark, or move it."
@@ -58,11 +71,14 @@ def open_folder(folder: Path, dtype: type = np.float32, *, skip: Collection[Path
             )
     series, others = (files, []) if unnumbered else (series, others)
     left_out = [f"'{path.name}' is not named like the views and was left out." for g in others for path in g]
-    return replace(open_files(series, dtype), warnings=tuple(left_out))
+    views = open_files(series, dtype) if raw is None else open_raw(series, raw, dtype)
+    return replace(views, warnings=tuple(left_out))
 
 
 def open_files(paths: Sequence[Path], dtype: type = np.float32) -> Views:
     """One view from each file, in the given order."""
+    if len(paths) > MAX_VIEWS:
+        raise InputError(f"There are {len(paths):,} files, beyond the limit of {MAX_VIEWS:,} views.")
     opened = [open_file(path, dtype) for path in paths]
     if len(opened) == 1:
         return opened[0]
@@ -107,7 +123,7 @@ def missing_file(files: Sequence[Path]) -> str | None:
 
 
 def _stem(path: Path) -> str:
-    return path.name.lower().removesuffix(suffix_of(path) or "")
+    return path.name.lower().removesuffix(suffix_of(path) or path.suffix.lower())
 
 
 def _template(path: Path) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..geometry import Geometry
+from ..limits import MAX_VIEWS
 from .acquisition import Views
 from .scanners.orbits import rotation
 from .text import is_number, parse_number, read_xml
@@ -65,6 +66,9 @@ def _read_parameters(path: Path) -> np.ndarray:
     root = read_xml(path)
     if root.tag != "RTKThreeDCircularGeometry" or root.get("version") not in ("2", "3"):
         raise InputError(f"'{path.name}' is not an RTK geometry file of version 2 or 3.")
+
+    if len(root) > MAX_VIEWS + len(_PARAMETERS):
+        raise InputError(f"'{path.name}' describes more than the limit of {MAX_VIEWS:,} views.")
 
     current, table = dict.fromkeys(_PARAMETERS, 0.0), []
     for child in root:

@@ -15,7 +15,7 @@ from ..scan import Scan
 from .acquisition import Settings
 from .choices import SCAN_SETTINGS
 from .settings import check_settings
-from .text import is_number, parse_number, read_text
+from .text import is_number, parse_number, read_text, refuse_excess
 
 VERSION = 1
 NAME = "scan.toml"
@@ -23,6 +23,9 @@ NAME = "scan.toml"
 _VECTORS = ("source", "detector", "u", "v")
 _FILES = ("views", "geometry", "angles", "flat", "dark")
 _KEYS = ("version", "views", "vectors", "handedness_known", *SCAN_SETTINGS)
+_STRING_OR_COMMENT = re.compile(
+    r"""(?s)"{3}.*?(?:"{3}|\Z)|'{3}.*?(?:'{3}|\Z)|"(?:\\.|[^"\\\n])*+"?|'[^'\n]*'?|#[^\n]*"""
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class ScanFile:
 def read_scan_toml(path: Path) -> ScanFile:
     """Read and check the file. The names in it are relative to its folder."""
     text = read_text(path)
+    _refuse_oversized(path.name, text)
     try:
         return _understood(_parsed(text), path.parent)
     except InputError as error:
@@ -66,6 +70,16 @@ def scan_toml_text(scan: Scan, views: str) -> str:
         name: "".join(f"    {row},\n" for row in getattr(scan.geometry, name).tolist()) for name in _VECTORS
     }
     return text + "\n[vectors]\n" + "".join(f"{name} = [\n{lines}]\n" for name, lines in rows.items())
+
+
+def _refuse_oversized(name: str, text: str) -> None:
+    """The parser takes microseconds for each value, and the square of a dotted key's length in memory."""
+    refuse_excess(name, text, r"[\"'#]", 8)
+    bare = _STRING_OR_COMMENT.sub("s", text)
+    refuse_excess(name, bare, r"[\[{]", len(_VECTORS))
+    refuse_excess(name, bare, r",", 4 * len(_VECTORS))
+    if bare.count("=") > 10 * len(_KEYS) or re.search(r"(\.\s*[\w-]+\s*){8}", bare):
+        raise InputError(f"'{name}' has far more keys, or longer ones, than the description of a scan has.")
 
 
 def _parsed(text: str) -> dict[str, Any]:
@@ -110,6 +124,8 @@ def _refuse_unknown(table: dict[str, Any], known: tuple[str, ...], place: str = 
 
 
 def _value(key: str, value: Any, folder: Path) -> Any:
+    if key == "dataset":
+        return value
     if key not in _FILES:
         if isinstance(value, str):
             return parse_number(value) if is_number(value) else value.strip().lower()

@@ -19,11 +19,12 @@ from ..progress import Progress, silent
 from ..reporting import logger
 from ..scan import Scan
 from . import scan_toml
-from .acquisition import Field, Settings
+from .acquisition import Field, Settings, Views
 from .atomic import atomic_path, refuse_occupied
 from .calibrated import calibrated
 from .circle import direction_of
 from .description import describe
+from .folders import is_headerless
 from .settings import stated
 from .stacks import open_views, write_stack
 
@@ -47,6 +48,8 @@ def read_scan(
     rings: bool | None = None,
     kv: float | None = None,
     mu_water: float | None = None,
+    raw: str | None = None,
+    dataset: str | None = None,
     progress: Progress = silent,
 ) -> Scan:
     """Read a stack, a folder of views, one image, a scan.toml or a scanner's files as line integrals.
@@ -70,6 +73,9 @@ def read_scan(
         rings: Whether to even out the pixels' gains. By default, only for counts with no flat field.
         kv: The tube's voltage.
         mu_water: Water's attenuation per mm.
+        raw: The columns, rows and type of headerless views, such as "1024x768:uint16". Add ":big" if they
+            are big-endian.
+        dataset: Where the views are in an HDF5 file that holds several stacks or scans.
     """
     given = Settings(
         geometry=geometry,
@@ -88,20 +94,24 @@ def read_scan(
         rings=rings,
         kv=kv,
         mu_water=mu_water,
+        raw=raw,
+        dataset=dataset,
     )
     description = describe(Path(path), given)
     acquisition, views = description.acquisition, description.acquisition.views
     settings = acquisition.settings
     if description.missing and (sod is not None or sdd is not None):
         raise InputError(f"The geometry also needs {' and '.join(f'--{n}' for n in description.missing)}.")
+    if "flat" in description.missing:
+        raise InputError("The scan used a bow-tie filter, but its air scan was not found: give it as --flat.")
     report: dict[str, Any] = _outline(acquisition.format, views.shape, acquisition.warnings)
     report["handedness_known"] = acquisition.handedness_known
     if views.pixel is not None and views.origin is not None:
         header = {"pixel_mm": views.pixel, "origin_mm": views.origin, "direction": views.direction}
         report["header"] = {name: list(numbers) for name, numbers in header.items()}
 
-    flat_image = _field(settings.flat, "flat", views.shape[1:])
-    dark_image = _field(settings.dark, "dark", views.shape[1:])
+    flat_image = _field(settings.flat, "flat", views.shape[1:], settings.raw)
+    dark_image = _field(settings.dark, "dark", views.shape[1:], settings.raw)
     projections = np.require(views.load(progress), np.float32, ["C_CONTIGUOUS", "WRITEABLE"])
     names = [file.name for file in views.files] if len(views.files) == len(projections) else None
     usable = to_line_integrals(
@@ -173,11 +183,13 @@ def write_scan(scan: Scan, folder: str | Path) -> Path:
     return Path(folder) / scan_toml.NAME
 
 
-def _field(field: Field | None, name: str, shape: tuple[int, int]) -> np.ndarray | None:
+def _field(field: Field | None, name: str, shape: tuple[int, int], raw: str | None) -> np.ndarray | None:
     """A flat or dark field as one float32 image."""
     if field is None:
         return None
-    images = open_views(field).load(silent) if isinstance(field, str | Path) else np.array(field, np.float32)
+    if isinstance(field, str | Path):
+        field = open_views(field, raw=raw if is_headerless(Path(field)) else None)
+    images = field.load(silent) if isinstance(field, Views) else np.array(field, np.float32)
     if images.ndim == 0:
         return np.full(shape, images, np.float32)
     if images.shape[-2:] != shape:

@@ -46,6 +46,8 @@ def check_settings(settings: Settings) -> None:
     for name, value in stated(settings).items():
         if name in _WORDS and not (isinstance(value, str) and value in _WORDS[name]):
             raise InputError(f"'{name}' must be one of {', '.join(_WORDS[name])}, not {value!r}.")
+        if name in ("raw", "dataset") and not isinstance(value, str):
+            raise InputError(f"'{name}' must be a text in quotes, not {value!r}.")
         if name in _RANGES:
             low, high, unit = _RANGES[name]
             pair = name == "pixel" and isinstance(value, list | tuple | np.ndarray) and len(value) in (1, 2)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import Cancelled, InputError
 from ..limits import check_memory, check_scan_size
 from ..progress import Progress, run_threaded, tracked
 from .acquisition import Views
@@ -35,7 +35,7 @@ def open_file(path: Path, dtype: type = np.float32) -> Views:
     if suffix is None:
         raise InputError(f"'{path.name}' is not of a known format ({', '.join(SUFFIXES)}).")
     openers = {".npy": _open_npy} | dict.fromkeys(TIFFS, _open_tiff) | dict.fromkeys(PICTURES, _open_picture)
-    with _decoding(path):
+    with decoding(path):
         return openers.get(suffix, _open_itk)(path, dtype)
 
 
@@ -51,11 +51,11 @@ def _check_fits(nbytes: int) -> None:
 
 
 @contextmanager
-def _decoding(path: Path) -> Iterator[None]:
+def decoding(path: Path) -> Iterator[None]:
     """Name the file when a decoder fails. On damaged files they raise exceptions of any type."""
     try:
         yield
-    except (InputError, MemoryError):
+    except (InputError, Cancelled, MemoryError):
         raise
     except (PermissionError, FileNotFoundError) as error:
         raise InputError(f"'{path}' cannot be read: {error.strerror}.") from error
@@ -84,7 +84,7 @@ def _load_whole(
     path: Path, read: Callable[[], np.ndarray], shape: tuple[int, int, int], dtype: type, progress: Progress
 ) -> np.ndarray:
     views = allocate(shape, dtype)
-    with _decoding(path):
+    with decoding(path):
         views[:] = read().reshape(shape)
     progress(READING, 1.0)
     return views
@@ -98,7 +98,7 @@ def _load_plain(
 
     def read(index: int) -> None:
         buffer = views[index] if stored == views.dtype else np.empty(shape[1:], stored)
-        with _decoding(path), path.open("rb") as file:
+        with decoding(path), path.open("rb") as file:
             file.seek(offset + index * buffer.nbytes)
             if file.readinto(buffer.view(np.uint8).data) != buffer.nbytes:
                 raise EOFError
@@ -206,7 +206,7 @@ def _open_picture(path: Path, dtype: type) -> Views:
     def load(progress: Progress) -> np.ndarray:
         views = allocate(shape, dtype)
         for index in tracked(range(frames), READING, progress):
-            with _decoding(path), Image.open(path) as image:
+            with decoding(path), Image.open(path) as image:
                 image.seek(index)
                 grey = image.mode in ("L", "F") or image.mode.startswith("I")
                 views[index] = np.asarray(image if grey else image.convert("L"))

@@ -10,19 +10,29 @@ from ..progress import silent
 from ..scan import Scan
 from .acquisition import Views
 from .atomic import atomic_path
-from .folders import open_folder
+from .folders import is_headerless, open_folder
 from .image_headers import IMAGE_FORMATS
+from .raw import open_raw
 from .stack_files import TIFFS, open_file, suffix_of
 
 WRITABLE = (*IMAGE_FORMATS, ".npy", *TIFFS, ".png")
 
 
-def open_views(path: str | Path, dtype: type = np.float32, *, skip: Collection[Path] = ()) -> Views:
-    """A stack, a single image, or a folder of views without the files in `skip`."""
+def open_views(
+    path: str | Path, dtype: type = np.float32, *, skip: Collection[Path] = (), raw: str | None = None
+) -> Views:
+    """A stack, a single image, or a folder of views without the files in `skip`. `read_scan` has `raw`."""
     path = Path(path)
     if not path.exists():
         raise InputError(f"'{path}' does not exist.")
-    return open_folder(path, dtype, skip=skip) if path.is_dir() else open_file(path, dtype)
+    if raw is None and is_headerless(path):
+        raise InputError(
+            f"'{path.name}' holds raw views with no header: state their columns, rows and type, such as "
+            "--raw 1024x768:uint16."
+        )
+    if path.is_dir():
+        return open_folder(path, dtype, skip=skip, raw=raw)
+    return open_file(path, dtype) if raw is None else open_raw([path], raw, dtype)
 
 
 def read_trace(path: str | Path) -> np.ndarray:

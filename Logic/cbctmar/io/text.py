@@ -1,22 +1,29 @@
 """Small text files and the numbers in them, as editors and spreadsheets save them."""
 
-import codecs
+import locale
 import math
-import os
 import re
 import unicodedata
+from itertools import islice
 from pathlib import Path
 from xml.etree import ElementTree
 
 from ..errors import InputError
+from ..limits import MAX_VIEWS
 
-MAX_TEXT_BYTES = 64 * 2**20
+MAX_TEXT_BYTES = 16 * 2**20
 
+# UTF-16 is known by its mark. Excel's "CSV" and Notepad's "ANSI" are in the system's own code page.
+_ENCODINGS = ["utf_8", "utf_16", locale.getencoding(), "cp1252", "latin_1"]
+_MOST_LINES = 25 * MAX_VIEWS
+_SPARE = 500  # For titles and comments.
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
 def read_text(path: str | Path) -> str:
     """The text of a UTF-8, UTF-16 or Windows ANSI file, with "\\n" for line ends."""
+    from charset_normalizer import from_bytes
+
     path = Path(path)
     try:
         with path.open("rb") as file:
@@ -25,12 +32,17 @@ def read_text(path: str | Path) -> str:
         raise InputError(f"'{path}' cannot be read: {error.strerror}.") from error
     if len(data) > MAX_TEXT_BYTES:
         raise InputError(f"'{path.name}' is over {MAX_TEXT_BYTES >> 20} MB, too large to describe a scan.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:  # Excel's "CSV" and Notepad's "ANSI".
-        text = data.decode("mbcs" if os.name == "nt" else "cp1252", errors="replace")
-    return re.sub(r"\r+\n?", "\n", text)
+    text = str(from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf).best())
+    text = re.sub(r"\r+\n?", "\n", text) if text.count("\r") <= 2 * _MOST_LINES else text
+    if text.count("\n") + text.count("\r") > _MOST_LINES:
+        raise InputError(f"'{path.name}' has over {_MOST_LINES:,} lines, too many to describe a scan.")
+    return text
+
+
+def refuse_excess(name: str, text: str, pattern: str, per_view: int) -> None:
+    """Refuse a text with more of something than the most views need, before a parser spends time on it."""
+    if next(islice(re.finditer(pattern, text), per_view * MAX_VIEWS + _SPARE, None), None):
+        raise InputError(f"'{name}' describes more than the limit of {MAX_VIEWS:,} views.")
 
 
 def read_xml(path: Path) -> ElementTree.Element:
@@ -38,6 +50,7 @@ def read_xml(path: Path) -> ElementTree.Element:
     text = read_text(path).strip()
     if "<!ENTITY" in text:
         raise InputError(f"'{path.name}' defines XML entities, which the description of a scan never does.")
+    refuse_excess(path.name, text, "<[^/]", 20)
     try:
         return ElementTree.fromstring(text)
     except ElementTree.ParseError as error:

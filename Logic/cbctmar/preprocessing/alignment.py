@@ -20,7 +20,6 @@ GOOD_MATCH = 0.35
 _WORST_USABLE_MATCH = 0.75
 _SMALLEST_SHIFT_PIXELS = 0.1
 _LARGEST_ROLL_DEG = 3.0
-_NOISIEST_NEIGHBOURS = 0.5  # Where neighbouring views match worse than this, the views refute nothing.
 _LEAST_EXCESS, _LARGEST_EXCESS = 0.05, 0.33  # Scatter, and motion of a few pixels, give up to about 0.1.
 _TRIED_ARCS_DEG = np.geomspace(190, 1100, 120)
 _TOLERATED_STRETCH = {True: 0.008, False: 0.03}  # Of a full turn, and of a C-arm's nominal arc.
@@ -51,7 +50,12 @@ class Alignment:
 
 
 def align(
-    views: np.ndarray, geometry: Geometry, *, find_roll: bool, judge: bool = True, box: tuple[slice, slice] | None = None
+    views: np.ndarray,
+    geometry: Geometry,
+    *,
+    find_roll: bool,
+    judge: bool = True,
+    box: tuple[slice, slice] | None = None,
 ) -> Alignment | None:
     """Test a geometry against its line integrals. None if it measures no ray twice, or is no flat orbit.
 
@@ -106,7 +110,9 @@ def _bulk_if_apart(band: Band, offset: float, sign: int) -> tuple[Band, float] |
     lines = bulk.lines(offset, 0.0)
     own = _refined(bulk, lines, offset, sign)
     best = lines.mismatch(own, sign)
-    apart = abs(own - offset) > band.bins[1] / 4 and clearly_better(best, lines.mismatch(offset, sign), by=0.2)
+    apart = abs(own - offset) > band.bins[1] / 4 and clearly_better(
+        best, lines.mismatch(offset, sign), by=0.2
+    )
     return (bulk, own) if apart and best.sum() < GOOD_MATCH else None
 
 
@@ -116,10 +122,13 @@ def _verdict(band: Band, geometry: Geometry, offset: float, sign: int, *, closed
     A full turn that is `closed`, with the last view leading back to the first, needs no other arc.
     """
     lines = band.lines(offset, 0.0).moving() if band.full_turn else band.lines(offset, 0.0)
-    stated, floor = lines.mismatch(offset, sign), lines.neighbour_mismatch()
-    # The share of what neighbouring views have in common that opposite ones lack.
-    excess = (stated.sum() - floor) / (1 - floor) if floor < _NOISIEST_NEIGHBOURS else 0.0
-    verdict = Alignment(contradicted=band.full_turn and excess > _LARGEST_EXCESS)
+    stated, excess = lines.mismatch(offset, sign), lines.excess(offset, sign)
+    verdict = Alignment()
+    if band.full_turn and excess > _LARGEST_EXCESS / 2:
+        rough = lines.blurred()
+        verdict = Alignment(
+            contradicted=min(rough.excess(offset, sign), rough.excess(0, 1)) > _LARGEST_EXCESS
+        )
     steps = np.diff(np.unwrap(geometry.angles_deg, period=360))
     arc = abs(steps.mean()) * len(geometry)
     in_order = np.abs(steps).sum() < 1.05 * abs(steps.sum())  # Else there is no one step to stretch.

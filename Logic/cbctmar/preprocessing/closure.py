@@ -26,10 +26,10 @@ def views_per_turn(views: np.ndarray) -> int | None:
     """The number of the view that repeats the first, if the scan goes on for several views beyond it."""
     if closing_steps(views) < 2:
         return None
-    later = np.arange(len(views) // 2, len(views))
+    later = range(len(views) // 2, len(views))
     cells = np.array([_cells(views, index) for index in later])
-    repeat = int(later[np.var(cells - _cells(views, 0), axis=(1, 2)).argmin()])
-    again = np.arange(min(len(views) - repeat, 8))
+    repeat = later[np.var(cells - _cells(views, 0), axis=(1, 2)).argmin()]
+    again = range(min(len(views) - repeat, 8))
     apart, one_step = (
         np.mean([np.var(_cells(views, index) - _cells(views, index + lag)) for index in again])
         for lag in (repeat, 1)
@@ -49,8 +49,7 @@ def closing_steps(views: np.ndarray) -> float:
 def stops_short(views: np.ndarray, *, confirmed: bool) -> bool:
     """Whether the last view is far from leading back to the first, as it would on a full turn.
 
-    A small gap, beside how much the views change, may come from a patient who moved. It is let pass if
-    opposite rays have `confirmed` the turn.
+    A patient who moves opens the turn a little, which is let pass if opposite rays have `confirmed` it.
     """
     steps = closing_steps(views)
     if steps < 2.5:

@@ -19,6 +19,8 @@ from .matching import adjusted, mismatch, plane_to_pixels, resample, spline_taps
 _MOST_VIEWS = 480
 _MOST_COLUMNS = 360
 _COARSE_COLUMNS = 100
+_BLURRED_COLUMNS = 40
+_NOISIEST_NEIGHBOURS = 0.5
 _MOST_ANCHORS = 72
 _LINE_SPACING_DEG = 0.15
 _LARGEST_ROLL_DEG = 3.5
@@ -161,12 +163,36 @@ class Lines:
         values = self._values - self._values.mean(axis=-1, keepdims=True)
         return Lines(self._band, values, self._axis, self._offset, self._columns)
 
-    def neighbour_mismatch(self) -> float:
-        """How unlike each view is to the mean of the two beside it: what noise and coarse steps cause."""
-        slopes = self._values[:, 2:] - self._values[:, :-2]
-        middle = self._anchors.clip(1, slopes.shape[-1] - 2)
+    def blurred(self) -> Lines:
+        """Without the detail that a patient's movement of a few mm would spoil."""
+        reach = max(self._band.values.shape[1] // _BLURRED_COLUMNS, 1)
+        values, count = self._values, self._values.shape[1]
+        for _ in range(2):
+            sums = np.pad(values, ((0, 0), (reach + 1, reach), (0, 0)), mode="edge").cumsum(axis=1)
+            values = (sums[:, 2 * reach + 1 :] - sums[:, :count]) / np.float32(2 * reach + 1)
+        return Lines(self._band, values, self._axis, self._offset, self._columns)
+
+    def excess(self, offset: float, sign: int) -> float:
+        """The share of what neighbouring views have in common that opposite rays lack.
+
+        Noise and coarse steps spoil both alike. Where neighbours have little in common, it is 0.
+        """
+        axis = round(self._index(offset))
+        reach = min(axis, self._values.shape[1] - 1 - axis)
+        if reach < 4 or not len(self._anchors):
+            return 0.0
+        seen_twice = self._values[:, axis - reach : axis + reach + 1]
+        # The same smoothing as the resampling gives the opposite rays.
+        seen_twice = (seen_twice[:, :-2] + 6 * seen_twice[:, 1:-1] + seen_twice[:, 2:]) / 8
+        slopes, middle = (
+            seen_twice[:, 2:] - seen_twice[:, :-2],
+            self._anchors.clip(1, seen_twice.shape[2] - 2),
+        )
         between = (slopes[..., middle - 1] + slopes[..., middle + 1]) / 2
-        return float(mismatch(slopes[..., middle], between, np.ones(1, np.float32), self._limit).sum())
+        floor = float(mismatch(slopes[..., middle], between, np.ones_like(between[0]), self._limit).sum())
+        if floor > _NOISIEST_NEIGHBOURS:
+            return 0.0
+        return (float(self.mismatch(offset, sign).sum()) - floor) / (1 - floor)
 
     def overlap(self, offset: float) -> float:
         """The share of the detector's width that is seen from both sides."""

@@ -13,7 +13,7 @@ def first_jump(views: np.ndarray, angles_deg: np.ndarray, *, suspect: bool) -> t
     Noise and a sudden movement make neighbours differ too, but then no other order does better. A smaller
     jump counts if opposite rays have made the scan `suspect`.
     """
-    if len(views) < _FEWEST_VIEWS:
+    if len(views) < _FEWEST_VIEWS or min(views.shape[1:]) < 2:
         return None
     angles = np.unwrap(angles_deg, period=360)
     if np.abs(np.diff(angles)).sum() > 1.5 * np.ptp(angles):
@@ -21,7 +21,8 @@ def first_jump(views: np.ndarray, angles_deg: np.ndarray, *, suspect: bool) -> t
     order = np.argsort(angles, kind="stable")[:: -(-len(views) // _MOST_VIEWS)]
     cells = np.array([thumbnails(views[index][None], 16)[0] for index in order], np.float64)
     # A vibrating scanner shifts whole views by up to a third of a cell, in no order at all.
-    shaking = max(float(np.linalg.norm(np.diff(cells.mean(axis=0), axis=axis))) for axis in (0, 1)) / 3
+    changing = cells.std(axis=0) > cells.std(axis=0).max() / 4
+    shaking = max(np.linalg.norm(slopes[changing]) for slopes in np.gradient(cells.mean(axis=0))) / 3
     cells = cells.reshape(len(cells), -1)
     cells -= cells.mean(axis=1, keepdims=True)  # The tube's output may flicker.
     cells -= cells.mean(axis=0)

@@ -60,7 +60,9 @@ class Saturation:
 
         hidden = 0.0
         if not self.air_known:
-            pairs = (zip(sides(views[i]), sides(c), strict=True) for i, c in zip(chosen, clipped, strict=True))
+            pairs = (
+                zip(sides(views[i]), sides(c), strict=True) for i, c in zip(chosen, clipped, strict=True)
+            )
             hidden = _hidden(np.concatenate([_edges(*side, reach)[2] for pair in pairs for side in pair]))
 
         def continue_object(index: int) -> None:
@@ -86,7 +88,9 @@ class Saturation:
         )
 
     def _clipped(self, index: int) -> np.ndarray:
-        return np.unpackbits(self._bits[index], count=self._usable.size).view(bool).reshape(self._usable.shape)
+        return (
+            np.unpackbits(self._bits[index], count=self._usable.size).view(bool).reshape(self._usable.shape)
+        )
 
 
 def _edges(view: np.ndarray, clipped: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -5,6 +5,8 @@ at an edge that is sharp and stands still. An object's edge either moves, which 
 views, or belongs to something round, which goes on darkening behind it.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ..resampling import coarser
@@ -12,11 +14,25 @@ from .blocks import despeckled, windows
 
 _MOST_CELLS = 256
 _PENUMBRA = 0.025  # Of the detector's longer side. An image intensifier's rim is the widest.
-_LEAST_STEP = np.log(3)  # Scatter and glare leave up to a third of the beam's signal in the shade.
 _LEAST_EDGE = 0.07  # The share of its line along which a tangent to a round frame shows the step.
 _NEAREST_TO_CENTRE = 0.05  # Of the detector's extent. What reaches further in is the object.
 _FEW_DIRECTIONS, _MANY_DIRECTIONS = 16, 180
 _SLANT = np.radians(20)
+
+
+class _Edge(NamedTuple):
+    """The least step in the logarithm, the most darkening behind it as a share of that step, and the
+    largest share of its line that the edge may take."""
+
+    step: float
+    darkening: float
+    length: float
+
+
+# Behind the straight outline of a cylinder the darkening equals the step, so a blade must do far better.
+_BLADE = _Edge(np.log(3), 0.4, 1.0)
+# No object is lit along only a short tangent, so a round rim may be as soft as an intensifier's glare is.
+_RIM = _Edge(np.log(2), 0.8, 0.5)
 
 
 def shade(brightness: np.ndarray) -> np.ndarray:
@@ -68,13 +84,16 @@ def _shaded_depth(cells: np.ndarray, depth: np.ndarray, penumbra: int) -> tuple[
     lines = np.arange(int(len(brightest) * (0.5 - _NEAREST_TO_CENTRE)))
     outside, inside = brightest[lines], brightest.take(lines + penumbra, mode="clip")
     step = inside - outside
-    level = outside - brightest.take(lines - 3 * penumbra, mode="clip") < 0.4 * step
-    edges = np.flatnonzero((step > _LEAST_STEP) & level)
-    if not len(edges):
-        return 0, 0
-    edge = edges[-1]
-    beside = cells[(depth > edge) & (depth <= edge + penumbra)] > outside[edge] + _LEAST_STEP / 2
-    if beside.sum() < _LEAST_EDGE * max(beside.size, 1):
+    darkening = outside - brightest.take(lines - 3 * penumbra, mode="clip")
+    for kind in (_BLADE, _RIM):
+        edges = np.flatnonzero((step > kind.step) & (darkening < kind.darkening * step))
+        if not len(edges):
+            continue
+        edge = edges[-1]
+        beside = cells[(depth > edge) & (depth <= edge + penumbra)] > outside[edge] + kind.step / 2
+        if _LEAST_EDGE * beside.size < beside.sum() <= kind.length * beside.size:
+            break
+    else:
         return 0, 0
     # The shade includes the penumbra: it ends where the brightness stops rising steeply.
     rises = np.diff(brightest[edge : edge + 2 * penumbra + 1])

@@ -7,7 +7,15 @@ from ..geometry import Geometry
 from ..progress import run_threaded
 from .axis import lies_horizontally, near_axis
 from .blocks import spread
-from .defects import FEWEST_VIEWS, SAMPLED_VIEWS, WHOLE_LINE, dead_in_flat, dead_lines, off_axis_defects, stuck_pixels
+from .defects import (
+    FEWEST_VIEWS,
+    SAMPLED_VIEWS,
+    WHOLE_LINE,
+    dead_in_flat,
+    dead_lines,
+    off_axis_defects,
+    stuck_pixels,
+)
 from .shade import shade
 
 _DARKEST = 1e-5  # Of the beam: less than one count of a 16-bit detector.
@@ -15,7 +23,12 @@ _USUAL_OFFSET = 0.05  # Of the detector's longer side: how far the axis may be f
 
 
 def usable_in_counts(
-    views: np.ndarray, dark: np.ndarray | None, gain: np.ndarray | None, geometry: Geometry | None, *, whole: bool
+    views: np.ndarray,
+    dark: np.ndarray | None,
+    gain: np.ndarray | None,
+    geometry: Geometry | None,
+    *,
+    whole: bool,
 ) -> np.ndarray:
     """The pixels [row, column] that measure the beam.
 
@@ -66,7 +79,9 @@ def _brightness(counts: np.ndarray) -> np.ndarray:
     return np.log(np.maximum(brightness, _DARKEST, out=brightness), out=brightness)
 
 
-def _usable(sample: np.ndarray, brightness: np.ndarray, black: np.ndarray, geometry: Geometry | None) -> np.ndarray:
+def _usable(
+    sample: np.ndarray, brightness: np.ndarray, black: np.ndarray, geometry: Geometry | None
+) -> np.ndarray:
     mean, still = brightness.mean(axis=0), black | (sample.min(axis=0) == sample.max(axis=0))
     axis = np.ones_like(still) if geometry is None else near_axis(geometry, _USUAL_OFFSET * max(mean.shape))
     bad = stuck_pixels(mean, still, black, axis) | stuck_pixels(mean.T, still.T, black.T, axis.T).T

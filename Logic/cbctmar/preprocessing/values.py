@@ -4,7 +4,16 @@ import numpy as np
 
 from ..errors import InputError
 from .blocks import spread, thumbnails, windows
-from .clues import border, bulge, inside_blades, noise_falls, noise_favours_integrals, relief, shows_bright_air, shows_dark_air
+from .clues import (
+    border,
+    bulge,
+    inside_blades,
+    noise_falls,
+    noise_favours_integrals,
+    relief,
+    shows_bright_air,
+    shows_dark_air,
+)
 
 DIMMEST_AIR = 0.9
 """Transmission whose highest values are under this shows no air."""

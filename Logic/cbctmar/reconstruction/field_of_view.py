@@ -115,7 +115,9 @@ def check_reconstructable(geometry: Geometry, grid: Grid) -> None:
     to_axis = -(rays[:, :2] * geometry.source[:, :2]).sum(axis=1) / (rays[:, :2] ** 2).sum(axis=1)
     climb = np.ptp(geometry.source[:, 2] + to_axis * rays[:, 2])
     if climb > max((top - bottom) / 2, 0.02 * coverage.sod):
-        raise InputError(f"The beam climbs {climb:.3g} mm along the axis, but a helix cannot be reconstructed.")
+        raise InputError(
+            f"The beam climbs {climb:.3g} mm along the axis, but a helix cannot be reconstructed."
+        )
     x, y, z = grid.axes()
     nearest = float(np.hypot(np.abs(x).min(), np.abs(y).min()))
     lowest, highest = coverage.heights(nearest)

@@ -35,7 +35,9 @@ def planned_grid(
     grid = default_grid(scan.usable_geometry(), voxel, size, center)
     check_volume_size(grid.size)
     check_reconstructable(scan.usable_geometry(), grid)
-    fixed = int((stacks + scan.has_gaps) * scan.projections.nbytes) + min(scan.projections.nbytes, 2 * SLAB_BYTES)
+    fixed = int((stacks + scan.has_gaps) * scan.projections.nbytes) + min(
+        scan.projections.nbytes, 2 * SLAB_BYTES
+    )
     needed = bytes_per_voxel * math.prod(grid.size)
     shrink = np.cbrt(max(available_memory() - fixed, 1e6) / needed) * 0.97
     fitting = " x ".join(str(max(int(n * shrink), 1)) for n in grid.size)

@@ -25,9 +25,10 @@ from .files import (
     reading,
     rescale_of,
 )
-from .series import is_projection
 
 _PIXEL_GROUP = "FramePixelDataPropertiesSequence"
+_PROJECTION_MODALITIES = ("XA", "RF", "DX", "CR", "RTIMAGE")
+_THICKNESSES = ("SliceThickness", "SpacingBetweenSlices")
 _PATIENT_AXES = {
     "L": (1, 0, 0),
     "R": (-1, 0, 0),
@@ -36,8 +37,7 @@ _PATIENT_AXES = {
     "H": (0, 0, 1),
     "F": (0, 0, -1),
 }
-_USUAL_THICKEST = 4.0  # The line integral through 20 cm of water.
-_HIGHEST_LINE_INTEGRAL = 30
+_HIGHEST_LINE_INTEGRAL = 40
 
 
 def open_run(path: Path, files: list[Path]) -> Acquisition | None:
@@ -57,7 +57,7 @@ def open_run(path: Path, files: list[Path]) -> Acquisition | None:
             check_pixels(tags)
         settings, warnings = _stated_geometry(run, shape[1:])
         relationship = frame_value(first, 0, _PIXEL_GROUP, "PixelIntensityRelationship")
-        logarithmic = relationship in ("LOG", "DISP") and "ModalityLUTSequence" not in first
+        logarithmic = relationship in ("LOG", "DISP") and _linearising(first, 0) is None
         inverted = frame_value(first, 0, _PIXEL_GROUP, "PixelIntensityRelationshipSign") == -1
         kv = float(first.get("KVP") or 0) or None
 
@@ -92,16 +92,31 @@ def open_run(path: Path, files: list[Path]) -> Acquisition | None:
 
 
 def _one_run(path: Path, images: list[Dataset]) -> list[Dataset]:
-    views = [tags for tags in images if is_projection(tags)]
+    views = [tags for tags in images if not _is_slice(tags)]
+    if (
+        not views
+        and len(images) > 2
+        and len({str(tags.get("ImagePositionPatient", "")) for tags in images}) == 1
+    ):
+        views = [tags for tags in images if "ImagePositionPatient" in tags]  # One made-up position for all.
     if not views:
         raise InputError(f"{path} holds reconstructed slices, not projections; use 'cbctmar correct-volume'.")
     movies = [tags for tags in views if frame_count(tags) > 1]
     if len(movies) > 1:
         listed = "; ".join(f"{path_of(tags).name} ({frame_count(tags)} views)" for tags in movies[:10])
         raise InputError(f"{path} holds {len(movies)} runs, so name one file: {listed}.")
-    if not movies and len({tags.get("SeriesInstanceUID") for tags in views}) > 1:
+    if not movies and 1 < len({tags.get("SeriesInstanceUID") for tags in views}) < len(views):
         raise InputError(f"{path} holds views of several series; give each its own folder.")
     return movies or sorted(views, key=lambda tags: int(tags.get("InstanceNumber") or 0))
+
+
+def _is_slice(tags: Dataset) -> bool:
+    """Whether an image has a place in a volume. Its modality does not tell: scanners label views CT too."""
+    if frame_value(tags, 0, "PlanePositionSequence", "ImagePositionPatient") is not None:
+        return True
+    thickness = (frame_value(tags, 0, "PixelMeasuresSequence", keyword) for keyword in _THICKNESSES)
+    stacked = any(thickness) or tags.get("SliceLocation") is not None
+    return stacked and tags.get("Modality") not in _PROJECTION_MODALITIES
 
 
 def _per_view(run: list[Dataset], group: str, *keywords: str) -> np.ndarray | None:
@@ -133,11 +148,12 @@ def _stated_geometry(run: list[Dataset], shape: tuple[int, int]) -> tuple[Settin
         return parts, ()
 
     # The angles are the detector's: at zero it faces the chest, and the image is seen from there.
-    ahead = as_displayed(Geometry.circle(sod=sod[0], sdd=sdd[0], pixel=pixel, shape=shape, angles_deg=180))
-    u, v = (np.repeat(step, len(sod), axis=0) for step in (ahead.u, ahead.v))
+    ahead = as_displayed(Geometry.circle(sod=sod[0], sdd=sdd[0], pixel=1, shape=shape, angles_deg=180))
+    right, down = _as_stored(ahead.u[0], ahead.v[0], run[0])
+    u, v = (np.tile(step, (len(sod), 1)) for step in (pixel[0] * right, pixel[1] * down))
     geometry = Geometry(np.outer(sod, (0, 1, 0)), np.outer(sod - sdd, (0, 1, 0)), u, v, shape)
     geometry = geometry.moved(rotation((0, 0, 1), primary) @ rotation((1, 0, 0), -secondary))
-    geometry = _as_labelled(geometry, run[0].get("PatientOrientation"))
+    geometry = _as_labelled(geometry, run)
     geometry, warnings = about_z(geometry) if np.ptp(secondary) > np.ptp(primary) else (geometry, ())
     return Settings(geometry=geometry), warnings
 
@@ -166,20 +182,49 @@ def _angles(run: list[Dataset], name: str) -> np.ndarray | None:
     return offsets if abs(offsets[0] - start) < 0.01 else start + offsets
 
 
-def _as_labelled(geometry: Geometry, letters: list[str] | None) -> Geometry:
-    """The detector flipped where Patient Orientation says that the first view's rows or columns run back."""
-    if not letters or len(letters) != 2:
+def _as_stored(right: np.ndarray, down: np.ndarray, tags: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """The steps along a stored row and down a column: the image was turned clockwise, and then flipped."""
+    turn = float(frame_value(tags, 0, "FieldOfViewSequence", "FieldOfViewRotation") or 0)
+    for _ in range(round(turn / 90) % 4):
+        right, down = -down, right
+    flipped = frame_value(tags, 0, "FieldOfViewSequence", "FieldOfViewHorizontalFlip") == "YES"
+    return -right if flipped else right, down
+
+
+def _as_labelled(geometry: Geometry, run: list[Dataset]) -> Geometry:
+    """The detector laid as Patient Orientation says that the first view's rows and columns run.
+
+    It speaks of the patient and not of the panel, so it has the last word.
+    """
+    letters = frame_value(run[0], 0, "PatientOrientationInFrameSequence", "PatientOrientation")
+    if not letters or len(letters) != 2 or isinstance(letters, str):
         return geometry
-    u, v = (
-        -step if step[0] @ _PATIENT_AXES.get(label[:1], (0, 0, 0)) < -0.7 * np.linalg.norm(step[0]) else step
-        for step, label in zip((geometry.u, geometry.v), letters, strict=True)
-    )
-    return replace(geometry, u=u, v=v)
+    row, column = (np.array(_PATIENT_AXES.get(label[:1], (0, 0, 0))) for label in letters)
+    along, down = geometry.pixel
+    u, v = geometry.u / along, geometry.v / down
+    if abs(np.dot(v[0], row)) + abs(np.dot(u[0], column)) > 1.4:
+        u, v = v, u
+    u, v = (-step if np.dot(step[0], wanted) < -0.7 else step for step, wanted in ((u, row), (v, column)))
+    return replace(geometry, u=u * along, v=v * down)
+
+
+def _linearising(tags: Dataset, frame: int) -> Dataset | None:
+    """The table that undoes the logarithm, as a Modality LUT: XA's own, or Enhanced XA's TO_LINEAR."""
+    if "ModalityLUTSequence" in tags:
+        return tags
+    own, shared = tags.get("PerFrameFunctionalGroupsSequence"), tags.get("SharedFunctionalGroupsSequence")
+    for group in (*(own or ())[frame : frame + 1], *(shared or ())[:1]):
+        for table in group.get("PixelIntensityRelationshipLUTSequence") or ():
+            if table.get("LUTFunction") == "TO_LINEAR":
+                holder = Dataset()
+                holder.file_meta, holder.ModalityLUTSequence = tags.file_meta, [table]
+                return holder
+    return None
 
 
 def _real_values(stored: np.ndarray, tags: Dataset, frame: int, *, inverted: bool) -> np.ndarray:
-    if "ModalityLUTSequence" in tags:  # In XA it undoes the logarithm.
-        return apply_modality_lut(stored, tags)
+    if (table := _linearising(tags, frame)) is not None:
+        return apply_modality_lut(stored, table)
     slope, intercept = rescale_of(tags, frame)
     values = stored.astype(np.float32)
     return (2**tags.BitsStored - 1 - values if inverted else values) * slope + intercept
@@ -196,6 +241,5 @@ def _as_line_integrals(views: np.ndarray) -> np.ndarray:
     # Noise spreads the air's values, so its level is the middle of those near the lowest.
     air = float(np.median(sample[sample <= min(air_top, low + 0.05 * (high - low)) + 0.02 * (high - low)]))
     views -= air
-    if high - air > _HIGHEST_LINE_INTEGRAL:
-        views *= _USUAL_THICKEST / (high - air)
-    return views
+    # Whole numbers are known for scaled, and are then brought to about their true size.
+    return views.round(out=views) if high - air > _HIGHEST_LINE_INTEGRAL else views

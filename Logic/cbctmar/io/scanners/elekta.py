@@ -9,12 +9,13 @@ import numpy as np
 from ...errors import InputError
 from ...geometry import Geometry
 from ..acquisition import Acquisition, Settings
-from .fields import xml_elements, xml_fields
+from .fields import Fields, xml_elements, xml_fields
 from .frames import common_shape, views_of
 from .layout import check_count, files_like
 
 _SOD_MM, _SDD_MM, _PANEL_MM = 1000.0, 1536.0, 409.6
 _BORDER = 4  # The panel's outermost pixels hold no image.
+_OLD_NAMES = {"GantryAngle": ["Angle"]}
 _HEADER = struct.Struct("<4s6x6H")
 _MAGIC, _FILE_HEADER_BYTES = b"\x00\x70\x44\x00", 68
 
@@ -45,15 +46,23 @@ def open_scan(path: Path) -> Acquisition | None:
     description = descriptions[0]
     poses = [xml_fields(description, frame) for frame in xml_elements(description, "Frame")]
     check_count(description, len(poses), tuple(files), len(files))
-    angles = [pose.number("GantryAngle") for pose in poses]
+    angles = [_number(pose, "GantryAngle") for pose in poses]
     geometry = Geometry.circle(sod=_SOD_MM, sdd=_SDD_MM, pixel=pixel, shape=shape, angles_deg=angles).shifted(
-        columns=[-pose.number("UCentre") / pixel[0] for pose in poses],
-        rows=[-pose.number("VCentre") / pixel[1] for pose in poses],
+        columns=[-_number(pose, "UCentre") / pixel[0] for pose in poses],
+        rows=[-_number(pose, "VCentre") / pixel[1] for pose in poses],
     )
     kv = xml_fields(description, xml_elements(description, "kV")).number("kV", 0) or None
     return Acquisition(
         format="Elekta", views=views, settings=Settings(geometry=geometry, values="counts", kv=kv)
     )
+
+
+def _number(pose: Fields, name: str) -> float:
+    """The value of a tag, from whose name an anonymiser may have cut a letter."""
+    clipped = (name[:index] + name[index + 1 :] for index in range(len(name)))
+    # "Centre" could be either of the two.
+    others = [other for other in (*clipped, *_OLD_NAMES.get(name, ())) if other != "Centre"]
+    return pose.number(next((other for other in (name, *others) if other in pose), name))
 
 
 def _layout(file: Path) -> tuple[int, tuple[int, int]]:

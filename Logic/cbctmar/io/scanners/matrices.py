@@ -7,8 +7,9 @@ import numpy as np
 
 from ...errors import InputError
 from ...geometry import Geometry
+from ...limits import check_scan_size
 from ..acquisition import Views
-from ..text import is_number, parse_number, read_text
+from ..text import is_number, parse_number, read_text, refuse_excess
 from .orbits import about_z
 
 _USUAL_MAGNIFICATION = 1.5
@@ -20,6 +21,7 @@ def matrix_geometry(path: Path, views: Views) -> tuple[Geometry, tuple[str, ...]
         matrices, pixel = _read_array(path), None
     else:
         text = read_text(path)
+        refuse_excess(path.name, text, r"\d[\d.eE+-]*", 26)  # With decimal commas, 13 numbers count twice.
         matrices, pixel = _parse(text, path.name), _stated_pixel(text, path.name, views)
     if len(matrices) != views.shape[0]:
         raise InputError(
@@ -86,7 +88,10 @@ def _read_array(path: Path) -> np.ndarray:
         array = np.load(path, mmap_mode="r", allow_pickle=False)
         stacked = np.moveaxis(array, 2, 0) if array.ndim == 3 and array.shape[1:] != (3, 4) else array
         if stacked.shape[1:] in ((3, 4), (12,), (4,)) and stacked.size % 12 == 0:
+            check_scan_size((stacked.size // 12, 1, 1))
             return np.array(stacked, dtype=np.float64).reshape(-1, 3, 4)
+    except InputError:
+        raise
     except (OSError, ValueError, EOFError, TypeError, AttributeError) as error:
         raise InputError(f"{path.name} cannot be read as a NumPy array of numbers.") from error
     raise InputError(f"{path.name} has the shape {array.shape}, not that of 3 x 4 matrices: (views, 3, 4).")

@@ -52,8 +52,9 @@ def _geometry(fields: Fields, views: Views) -> Geometry:
     sod, sdd = number("SrcToObject"), number("SrcToDetector")
     pixel = scale * number("DetectorPixelSizeX"), scale * number("DetectorPixelSizeY")
     bench = as_displayed(Geometry.circle(sod=sod, sdd=sdd, pixel=pixel, shape=views.shape[1:], angles_deg=0))
+    # A positive DetectorOffsetY raises the detector, and the rows count downwards.
     bench = bench.shifted(
-        columns=number("DetectorOffsetX", 0) / pixel[0], rows=number("DetectorOffsetY", 0) / pixel[1]
+        columns=number("DetectorOffsetX", 0) / pixel[0], rows=-number("DetectorOffsetY", 0) / pixel[1]
     )
     # Older files give the axis's shadow at the detector's top and bottom; newer ones, the axis itself.
     top, bottom = number("CentreOfRotationTop", 0), number("CentreOfRotationBottom", 0)

@@ -8,6 +8,7 @@ import numpy as np
 from ...errors import InputError
 from ...geometry import Geometry
 from ..acquisition import Acquisition, Settings
+from ..circle import direction_of
 from .fields import Fields, xml_elements, xml_fields
 from .frames import common_shape, views_of
 from .layout import files_like
@@ -30,14 +31,16 @@ def open_scan(path: Path) -> Acquisition | None:
     kv = images[0].properties.get("KVKiloVolts") or None
     above = (files_like(folder, _DESCRIPTIONS) for folder in files[0].resolve().parents[:3])
     description = next((found[0] for found in above if found), None)
-    blanks = _blank_scans(description, images) if description else []
+    blanks = _blank_scans(description, images, angles) if description else []
 
     def frames() -> Iterator[np.ndarray]:
         if not blanks:
             yield from (image.counts() for image in images)
             return
-        air = np.maximum(np.mean([_per_dose(blank) for blank in blanks], axis=0), 1e-12)
-        yield from (_per_dose(image) / air for image in images)
+        airs = np.array([_per_dose(blank) for blank in blanks], np.float32)
+        for image, shares in zip(images, _shares(blanks, angles), strict=True):
+            used = np.flatnonzero(shares)
+            yield _per_dose(image) / np.maximum(np.tensordot(shares[used], airs[used], 1), 1e-12)
 
     views = views_of(files, (len(images), *shape), frames, pixel)
     if description is None:
@@ -46,11 +49,17 @@ def open_scan(path: Path) -> Acquisition | None:
     circle = Geometry.circle(sod=sod, sdd=sdd, pixel=pixel, shape=shape, angles_deg=angles)
     geometry = circle.shifted(columns=np.divide(lateral, pixel[0]), rows=np.divide(axial, pixel[1]))
     settings = Settings(geometry=geometry, kv=kv, values="transmission" if blanks else "counts")
-    warnings = (
-        () if blanks else ("No air scan was found: if the scan used a bow-tie filter, give one with --flat.",)
-    )
+    has_bow_tie = _has_bow_tie(description)
+    unknown = has_bow_tie is None and not blanks
     return Acquisition(
-        format="Varian", views=views, settings=settings, refine=True, needs_angles=True, warnings=warnings
+        format="Varian",
+        views=views,
+        settings=settings,
+        refine=True,
+        needs_angles=True,
+        needs_flat=bool(has_bow_tie) and not blanks,
+        warnings=("The files hold no air scan: if a bow-tie filter was used, --flat must give one.",)
+        * unknown,
     )
 
 
@@ -92,13 +101,32 @@ def _fields(description: Path) -> Fields:
     return xml_fields(description, xml_elements(description)[0].iter())
 
 
-def _blank_scans(description: Path, images: list[Image]) -> list[Image]:
+def _has_bow_tie(description: Path) -> bool | None:
+    fields = _fields(description)
+    return fields.text("Bowtie").lower() != "none" if "Bowtie" in fields else None
+
+
+def _blank_scans(description: Path, images: list[Image], angles: list[float]) -> list[Image]:
     """TrueBeam's views of air alone, where both they and the scan state their dose."""
-    bow_tie = _fields(description).text("Bowtie").lower() not in ("", "none")
-    pattern = f"Calibrations/Air-*/**/{'FilterBowtie*' if bow_tie else 'Filter'}.xim"
-    blanks = [open_image(file) for file in sorted(description.parent.glob(pattern))]
-    blanks = [blank for blank in blanks if blank.shape == images[0].shape]
+    pattern = r"FilterBowtie.*\.xim" if _has_bow_tie(description) else r"Filter\.xim"
+    tops = [top for top in description.parent.iterdir() if top.name.lower() == "calibrations"]
+    folders = [folder for top in tops for folder in top.glob("[Aa][Ii][Rr]*/**/")]
+    files = [file for folder in sorted(folders) for file in files_like(folder, pattern)]
+    # Version 2.7 has a set for each direction. The gantry turns clockwise as the source's angle rises.
+    own_way = "_CW" if direction_of(np.array(angles)) == "ccw" else "_CC"
+    files = [file for file in files if own_way in file.name.upper()] or files
+    blanks = [blank for blank in map(open_image, files) if blank.shape == images[0].shape]
     return blanks if all(image.properties.get("KVNormChamber", 0) > 0 for image in blanks + images) else []
+
+
+def _shares(blanks: list[Image], angles: list[float]) -> np.ndarray:
+    """Each air scan's weight in each view. The filter sags as the gantry turns, so the nearest two count."""
+    taken = np.array([blank.properties.get("Angle", np.nan) for blank in blanks]).round(1) % 360
+    places, group = np.unique(
+        taken if np.isfinite(taken).all() else np.zeros(len(blanks)), return_inverse=True
+    )
+    shares = np.array([np.interp(angles, places, one, period=360) for one in np.eye(len(places))])
+    return (shares[group] / np.bincount(group)[group, None]).T.astype(np.float32)
 
 
 def _per_dose(image: Image) -> np.ndarray:

@@ -3,15 +3,14 @@
 from pathlib import Path
 
 from ..acquisition import Acquisition
-from ..atomic import is_litter
 from ..dicom.sniff import is_dicom
+from .layout import files_like
 
 
 def open_scan(path: Path) -> Acquisition | None:
     """The run in a DICOM file or folder. pydicom is imported only if there is such a file."""
-    files = sorted(path.iterdir()) if path.is_dir() else [path]
-    files = [file for file in files if file.is_file() and (file == path or not is_litter(file))]
-    if not any(map(is_dicom, files)):
+    files = files_like(path, ".*") if path.is_dir() else [path]
+    if not any(file.is_file() and is_dicom(file) for file in files):
         return None
 
     from ..dicom.rotational import open_run
