@@ -1,4 +1,4 @@
-"""Scans of upright cylinders. Unlike the balls of `analytic`, they leave the detector at its top and bottom."""
+"""Scans of upright cylinders. Unlike the balls of `analytic`, they fill every row of the detector."""
 
 import numpy as np
 

@@ -78,12 +78,13 @@ def test_a_dead_band_is_no_metal(read):
     assert not correct(read(stuck(BAND, 0), pixel=1.1), **SLAB).report["metal_found"]
 
 
-def test_blades_that_cut_the_anatomy_narrow_the_field(read):
-    report = {}
-    scan = read(shaded(np.abs(COLUMN - 71.5) > 44, 0.01), pixel=1.1, flat=40_000, mu_water=WATER)
-    image = reconstruct(scan, report=report, **SLAB)
-    assert report["field_of_view_mm"] == pytest.approx(2 * 44 * 1.1 / 1.5, abs=4)
-    assert analytic.mean_near(image, (38, 0, 0)) == -1000 and tissue(image)[0] < 60
+def test_blades_that_cut_the_anatomy_act_as_a_narrower_detector(read):
+    stack = np.where(np.abs(COLUMN - 71.5) > 44, 400, counts(PASSED))
+    bladed, narrow = (
+        sitk.GetArrayFromImage(reconstruct(read(views, pixel=1.1, flat=40_000), **SLAB))
+        for views in (stack, stack[..., 28:-28])
+    )
+    assert np.abs(bladed - narrow).max() < 1
 
 
 STILL = {

@@ -5,15 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
 from ..geometry import Geometry
 from ..progress import Progress
-
-Field: TypeAlias = "str | Path | float | np.ndarray | Views"
-"""A flat or dark field: an image, a stack or folder of images to average, one level, or an array."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +31,10 @@ class Views:
     direction: tuple[float, ...] = (1.0, 0.0, 0.0, 1.0)
     mapped: Callable[[], np.ndarray] | None = None
     warnings: tuple[str, ...] = ()
+
+
+Field = str | Path | float | np.ndarray | Views
+"""A flat or dark field: an image, a stack or folder of images to average, one level, or an array."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from ..preprocessing.alignment import GOOD_MATCH, Alignment, align
 from ..preprocessing.axis import lies_horizontally
 from ..preprocessing.closure import repeats_first_view, stops_short, views_per_turn
 from ..preprocessing.opposite_rays import is_full_turn
-from ..preprocessing.order import first_jump
+from ..preprocessing.order import jumps
 from ..progress import Progress
 from .acquisition import Settings
 from .choices import AXES
@@ -47,7 +47,7 @@ def calibrated(
         geometry = _completed(views, box, description.circle, acquisition.settings, names, report).geometry
     else:
         found = align(views, geometry, find_roll=acquisition.refine, box=box)
-        _object(_disorder(views[:, *box], geometry, found, names), acquisition.settings, report)
+        _check_order(views[:, *box], geometry, found, acquisition.settings, names, report)
         if found is not None:
             _judge(found, geometry, acquisition.settings, report)
             if acquisition.refine:
@@ -82,17 +82,24 @@ def _object(fault: str | None, settings: Settings, report: dict[str, Any]) -> No
     report["warnings"].append(fault)
 
 
-def _disorder(
-    views: np.ndarray, geometry: Geometry, found: Alignment | None, names: Sequence[str] | None
-) -> str | None:
-    suspect = found is not None and found.mismatch > GOOD_MATCH / 3
-    if (jump := first_jump(views, geometry.angles_deg, suspect=suspect)) is None:
-        return None
-    first, second = (f"'{names[index]}'" if names else f"view {index + 1}" for index in jump)
-    return (
-        f"The views are out of order, or some are missing: {first} does not lead on to {second}. "
-        "Sort them by angle, or list their angles."
-    )
+def _check_order(
+    views: np.ndarray,
+    geometry: Geometry,
+    found: Alignment | None,
+    settings: Settings,
+    names: Sequence[str] | None,
+    report: dict[str, Any],
+) -> None:
+    if not (pairs := jumps(views, geometry.angles_deg)):
+        return
+    first, second = (f"'{names[index]}'" if names else f"view {index + 1}" for index in pairs[0])
+    jump = f"{first} does not lead on to {second}"
+    # One jump may be a patient's start, which leaves most opposite rays in agreement.
+    if len(pairs) == 1 and found is not None and found.mismatch < GOOD_MATCH and found.reverse is not None:
+        report["warnings"].append(f"The object moved, or views are missing: {jump}.")
+    else:
+        fault = f"The views are out of order, or some are missing: {jump}. Sort them, or list their angles."
+        _object(fault, settings, report)
 
 
 def _judge(found: Alignment, geometry: Geometry, settings: Settings, report: dict[str, Any]) -> None:
@@ -148,7 +155,7 @@ def _completed(
     doubtful = not confirmed or mismatch > GOOD_MATCH / 3
     if unexplained and doubtful and is_stack and settings.angles is None:
         _refuse_transposed(views, circle, settings, mismatch)
-    _object(_disorder(lit, circle.geometry, found, names), settings, report)
+    _check_order(lit, circle.geometry, found, settings, names, report)
     if unexplained and assumed and "arc_deg" not in estimated and stops_short(lit, confirmed=confirmed):
         raise InputError("The last view does not lead back to the first: give the arc, even if it is 360.")
     if found is None:

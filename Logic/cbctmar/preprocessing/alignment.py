@@ -8,7 +8,7 @@ import numpy as np
 
 from ..geometry import Geometry
 from .axis import lies_horizontally
-from .closure import closing_steps
+from .closure import CLOSED, closing_steps
 from .matching import adjusted, clearly_better, descend
 from .opposite_rays import Band, Lines
 from .symmetry import MeanView
@@ -20,7 +20,7 @@ GOOD_MATCH = 0.35
 _WORST_USABLE_MATCH = 0.75
 _SMALLEST_SHIFT_PIXELS = 0.1
 _LARGEST_ROLL_DEG = 3.0
-_LEAST_EXCESS, _LARGEST_EXCESS = 0.05, 0.33  # Scatter, and motion of a few pixels, give up to about 0.1.
+_LEAST_EXCESS, _LARGEST_EXCESS = 0.01, 0.33  # Scatter, and motion of a few pixels, give up to about 0.1.
 _TRIED_ARCS_DEG = np.geomspace(190, 1100, 120)
 _TOLERATED_STRETCH = {True: 0.008, False: 0.03}  # Of a full turn, and of a C-arm's nominal arc.
 
@@ -80,7 +80,7 @@ def align(
     plane = band.view.project([0, 0, band.view.source[0, 2]])[0, 0, 0]
     verdict = Alignment()
     if judge and 0 <= plane < geometry.shape[0]:
-        verdict = _verdict(bands[0], geometry, offset, sign, closed=closing_steps(views) < 2)
+        verdict = _verdict(bands[0], geometry, offset, sign, closed=closing_steps(views) < CLOSED)
     if least > _WORST_USABLE_MATCH:
         return replace(verdict, mismatch=least)
 
@@ -138,15 +138,14 @@ def _verdict(band: Band, geometry: Geometry, offset: float, sign: int, *, closed
     def cost(factor: float, offset: float, sign: int) -> float:
         return float(lines.stretched(factor).mismatch(offset, sign).sum())
 
-    factors = _TRIED_ARCS_DEG / arc
-    factors = factors if excess > _LARGEST_EXCESS / 2 else factors[np.abs(factors - 1) < 0.15]
-    trials = product([1.0, *factors], {0.0, round(offset * 4) / 4}, (1, -1))
+    factor, factors = 1.0, _TRIED_ARCS_DEG / arc
+    if excess < _LARGEST_EXCESS / 2:
+        factors = factors[np.abs(factors - 1) < 0.22] if not band.full_turn else factors[:0]
     if excess > _LEAST_EXCESS:
+        trials = product([1.0, 360 / arc, *factors], {0.0, round(offset * 4) / 4}, (1, -1))
         factor, offset, sign = min(trials, key=lambda trial: cost(*trial))
     elif not band.full_turn:
         return verdict
-    else:
-        factor = 1.0
     for step in (2 / arc, 1 / arc, 0.5 / arc):
         factor = descend(partial(cost, offset=offset, sign=sign), factor, step, 12 * step)
         if abs(factor - 1) < _TOLERATED_STRETCH[band.full_turn] / 2:

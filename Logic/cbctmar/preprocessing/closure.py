@@ -4,6 +4,9 @@ import numpy as np
 
 from .blocks import spread, thumbnails
 
+CLOSED = 1.4
+"""The most `closing_steps` of a turn whose last view leads back to its first."""
+
 
 def repeats_first_view(views: np.ndarray) -> bool:
     """Whether a full turn ends where it began, as 361 views from 0 to 360 degrees do."""
@@ -24,7 +27,7 @@ def repeats_first_view(views: np.ndarray) -> bool:
 
 def views_per_turn(views: np.ndarray) -> int | None:
     """The number of the view that repeats the first, if the scan goes on for several views beyond it."""
-    if closing_steps(views) < 2:
+    if (closing := closing_steps(views)) < CLOSED:
         return None
     later = range(len(views) // 2, len(views))
     cells = np.array([_cells(views, index) for index in later])
@@ -34,7 +37,8 @@ def views_per_turn(views: np.ndarray) -> int | None:
         np.mean([np.var(_cells(views, index) - _cells(views, index + lag)) for index in again])
         for lag in (repeat, 1)
     )
-    return repeat if len(again) > 1 and apart < 1.2 * one_step else None
+    # A symmetric object repeats too, but then the last view leads back to the first just as well.
+    return repeat if len(again) > 1 and apart < min(1.2, 0.4 * closing**2) * one_step else None
 
 
 def closing_steps(views: np.ndarray) -> float:

@@ -59,7 +59,8 @@ def stuck_pixels(mean: np.ndarray, still: np.ndarray, black: np.ndarray, axis: n
     changing = np.pad(np.cumsum(~still, axis=1, dtype=np.int32), ((0, 0), (1, 0)))
     beside = still[runs.row, (runs.start - 1).clip(0)] & still[runs.row, runs.stop.clip(0, last)]
     stuck = changing[runs.row, runs.start] == changing[runs.row, runs.stop]
-    stuck &= black[runs.row, runs.start] | ~beside
+    # Behind thick metal some pixels are black by chance, among others that are hardly brighter.
+    stuck &= np.where(black[runs.row, runs.start], np.abs(runs.rise - runs.fall) > _DEAD_STEP, ~beside)
     # Saturated air beside a dense object is still as well, but wider. A wide dark border is a shade.
     stuck &= (runs.rise * runs.fall != 0) | (runs.stop - runs.start <= max(_WIDEST_PADDING * last, 5))
     to_edge = np.logical_and.accumulate(still) | np.logical_and.accumulate(still[::-1])[::-1]

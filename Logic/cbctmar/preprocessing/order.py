@@ -5,16 +5,16 @@ import numpy as np
 from .blocks import thumbnails
 
 _FEWEST_VIEWS, _MOST_VIEWS = 16, 1000
+_JUMP = 2.5  # Times the largest step that a better order would need.
 
 
-def first_jump(views: np.ndarray, angles_deg: np.ndarray, *, suspect: bool) -> tuple[int, int] | None:
-    """Two neighbours that differ greatly although other views lead from one to the other, if there are any.
+def jumps(views: np.ndarray, angles_deg: np.ndarray) -> list[tuple[int, int]]:
+    """The pairs of neighbours that differ greatly although other views lead from one to the other.
 
-    Noise and a sudden movement make neighbours differ too, but then no other order does better. A smaller
-    jump counts if opposite rays have made the scan `suspect`.
+    Noise makes neighbours differ too, but then no other order does better.
     """
     if len(views) < _FEWEST_VIEWS or min(views.shape[1:]) < 2:
-        return None
+        return []
     angles = np.unwrap(angles_deg, period=360)
     if np.abs(np.diff(angles)).sum() > 1.5 * np.ptp(angles):
         angles = angles_deg % 360
@@ -30,12 +30,11 @@ def first_jump(views: np.ndarray, angles_deg: np.ndarray, *, suspect: bool) -> t
     between_any_two = np.sqrt(2 * (cells**2).sum(axis=1).mean())
     large = np.flatnonzero((steps > max(between_any_two / 2, shaking)) & (gaps <= 1.5 * np.median(gaps)))
     if not len(large):
-        return None
+        return []
 
     from scipy.cluster.hierarchy import cophenet, linkage
     from scipy.spatial.distance import squareform
 
     # Single linkage joins two views at the largest step of the gentlest chain between them.
     gentlest = squareform(cophenet(linkage(cells, "single")))
-    jumps = large[steps[large] > (2 if suspect else 3) * gentlest[large, large + 1]]
-    return (int(order[jumps[0]]), int(order[jumps[0] + 1])) if len(jumps) else None
+    return [(order[i], order[i + 1]) for i in large if steps[i] > _JUMP * gentlest[i, i + 1]]

@@ -21,18 +21,22 @@ _SLANT = np.radians(20)
 
 
 class _Edge(NamedTuple):
-    """The least step in the logarithm, the most darkening behind it as a share of that step, and the
-    largest share of its line that the edge may take."""
+    """What an edge of a shade must be like. Levels are logarithms."""
 
     step: float
+    """The least step across it."""
     darkening: float
+    """The most that the shade darkens further behind it, as a share of that step."""
     length: float
+    """The largest share of its line that it takes."""
+    over_corner: float
+    """The most that the shade is brighter than the darkest corner."""
 
 
 # Behind the straight outline of a cylinder the darkening equals the step, so a blade must do far better.
-_BLADE = _Edge(np.log(3), 0.4, 1.0)
-# No object is lit along only a short tangent, so a round rim may be as soft as an intensifier's glare is.
-_RIM = _Edge(np.log(2), 0.8, 0.5)
+_BLADE = _Edge(step=np.log(3), darkening=0.4, length=1.0, over_corner=np.inf)
+# No object is lit along only a short tangent, so a round rim may be as soft as an intensifier's glare.
+_RIM = _Edge(step=np.log(2), darkening=0.8, length=0.5, over_corner=1.0)
 
 
 def shade(brightness: np.ndarray) -> np.ndarray:
@@ -58,25 +62,28 @@ def shade(brightness: np.ndarray) -> np.ndarray:
 def _half_planes(cells: np.ndarray, directions: int) -> np.ndarray:
     rows, columns = np.ogrid[: cells.shape[0], : cells.shape[1]]
     penumbra = max(round(_PENUMBRA * max(cells.shape)), 3)
-    found = []
+    corner, found = float(cells[np.ix_([0, -1], [0, -1])].min()), []
     for angle in np.linspace(0, 2 * np.pi, directions, endpoint=False):
         inward = rows * np.sin(angle) + columns * np.cos(angle)
         depth = np.rint(inward - inward.min()).astype(np.intp)
-        reach, edge = _shaded_depth(cells.ravel(), depth.ravel(), penumbra)
-        if reach:
-            found.append((angle, edge, depth < reach))
-    shaded = np.zeros(cells.shape, bool)
-    for angle, edge, half in found:
+        if (line := _edge_of_shade(cells.ravel(), depth.ravel(), penumbra, corner)) is not None:
+            last_dark, first_lit, length = line
+            found.append((angle, length, depth <= last_dark, depth < first_lit))
+    dark, dim = np.zeros((2, *cells.shape), bool)
+    for angle, length, its_dark, its_dim in found:
         # A line that crosses a blade's edge at a slant shows less of it, and would cut into a dark object.
-        if edge > 0.7 * max(other for near, other, _ in found if np.cos(near - angle) > np.cos(_SLANT)):
-            shaded |= half
-    return shaded
+        if length > 0.7 * max(other[1] for other in found if np.cos(other[0] - angle) > np.cos(_SLANT)):
+            dark |= its_dark
+            dim |= its_dim
+    return dim & windows(dark, np.maximum, 2 * penumbra)
 
 
-def _shaded_depth(cells: np.ndarray, depth: np.ndarray, penumbra: int) -> tuple[int, int]:
-    """How far the shade reaches in one direction, and how many lit cells border it.
+def _edge_of_shade(
+    cells: np.ndarray, depth: np.ndarray, penumbra: int, corner: float
+) -> tuple[int, int, int] | None:
+    """In one direction: the last dark line, the first line beyond the penumbra, and the lit cells beside it.
 
-    `depth` numbers the lines across that direction.
+    `depth` numbers the lines across that direction, and `corner` is the darkest corner's brightness.
     """
     brightest = np.full(depth.max() + 1, cells.min())
     np.maximum.at(brightest, depth, cells)
@@ -86,7 +93,8 @@ def _shaded_depth(cells: np.ndarray, depth: np.ndarray, penumbra: int) -> tuple[
     step = inside - outside
     darkening = outside - brightest.take(lines - 3 * penumbra, mode="clip")
     for kind in (_BLADE, _RIM):
-        edges = np.flatnonzero((step > kind.step) & (darkening < kind.darkening * step))
+        dark = outside < corner + kind.over_corner
+        edges = np.flatnonzero(dark & (step > kind.step) & (darkening < kind.darkening * step))
         if not len(edges):
             continue
         edge = edges[-1]
@@ -94,7 +102,7 @@ def _shaded_depth(cells: np.ndarray, depth: np.ndarray, penumbra: int) -> tuple[
         if _LEAST_EDGE * beside.size < beside.sum() <= kind.length * beside.size:
             break
     else:
-        return 0, 0
+        return None
     # The shade includes the penumbra: it ends where the brightness stops rising steeply.
     rises = np.diff(brightest[edge : edge + 2 * penumbra + 1])
-    return int(edge + 1 + np.flatnonzero(rises >= min(0.1, rises.max()))[-1]), int(beside.sum())
+    return int(edge), int(edge + 1 + np.flatnonzero(rises >= min(0.1, rises.max()))[-1]), int(beside.sum())
