@@ -77,7 +77,8 @@ def _refuse_oversized(name: str, text: str) -> None:
     refuse_excess(name, text, r"[\"'#]", 8)
     bare = _STRING_OR_COMMENT.sub("s", text)
     refuse_excess(name, bare, r"[\[{]", len(_VECTORS))
-    refuse_excess(name, bare, r",", 4 * len(_VECTORS))
+    # Beside three commas and a last one for each vector, only a list of angles has many.
+    refuse_excess(name, bare.replace(",", "", 4 * bare.count("[")), ",", 1)
     if bare.count("=") > 10 * len(_KEYS) or re.search(r"(\.\s*[\w-]+\s*){8}", bare):
         raise InputError(f"'{name}' has far more keys, or longer ones, than the description of a scan has.")
 

@@ -21,14 +21,23 @@ def bridge_metal(views: np.ndarray, pitch: float) -> bool:
         padded = np.pad(rows, ((0, 0), (half, half)))
         row, column = np.nonzero(rows - np.maximum(padded[:, : -2 * half], padded[:, 2 * half :]) > least)
         metal[row[:, None], (column[:, None] + np.arange(-half, half + 1)).clip(0, columns - 1)] = True
-    for index in np.flatnonzero(metal.any(axis=1)):
-        row = rows[index]
-        # The first bridge is too long and cuts off tissue as well, but it shows where the shadow ends.
-        shadow = row - _bridged(row, metal[index]) > _FAINTEST / 2
-        rows[index] = _bridged(row, np.convolve(shadow, np.ones(3), "same") > 0)
-    return bool(metal.any())
+    crossed = metal.any(axis=1)
+    if not crossed.any():
+        return False
+    # The first bridge is too long and cuts off tissue as well, but it shows where the shadow ends.
+    measured = rows[crossed]
+    shadow = np.pad(measured - _bridged(measured, metal[crossed]) > _FAINTEST / 2, ((0, 0), (1, 1)))
+    rows[crossed] = _bridged(measured, shadow[:, :-2] | shadow[:, 1:-1] | shadow[:, 2:])
+    return True
 
 
-def _bridged(row: np.ndarray, hidden: np.ndarray) -> np.ndarray:
-    seen = np.flatnonzero(~hidden)
-    return np.interp(np.arange(len(row)), seen, row[seen]) if len(seen) else row
+def _bridged(rows: np.ndarray, hidden: np.ndarray) -> np.ndarray:
+    """The rows with their hidden pixels interpolated, or continued level where those reach an end."""
+    width, index = rows.shape[1], np.arange(rows.shape[1], dtype=np.int32)
+    row, column = np.nonzero(hidden & ~hidden.all(axis=1, keepdims=True))
+    before = np.maximum.accumulate(np.where(hidden, -1, index), axis=1)[row, column]
+    after = np.minimum.accumulate(np.where(hidden, width, index)[:, ::-1], axis=1)[:, ::-1][row, column]
+    before, after = np.where(before < 0, after, before), np.where(after == width, before, after)
+    left, right, bridged = rows[row, before], rows[row, after], rows.copy()
+    bridged[row, column] = left + (right - left) * (column - before) / np.maximum(after - before, 1)
+    return bridged

@@ -72,8 +72,9 @@ def relief(cells: np.ndarray, *, framed: bool) -> tuple[float, float]:
     lighting around a deep valley within it.
     """
     cells = despeckled(cells)
-    darkest = max(1e-3 * float(cells.max()), 1e-30)
-    frame = shade(np.log(np.maximum(cells, darkest)).mean(axis=0)) & framed
+    frame = np.zeros(cells.shape[1:], bool)
+    if framed:
+        frame = shade(np.log(np.maximum(cells, max(1e-3 * float(cells.max()), 1e-30))).mean(axis=0))
     span = max(float(np.ptp(cells[:, ~frame])), 1e-30)
 
     def depth(images: np.ndarray) -> float:
