@@ -59,7 +59,8 @@ def test_what_measures_nothing_is_found_and_leaves_no_trace(read, fault):
     mask, make, *settings = FAULTS[fault]
     scan = read(make(mask, *settings), pixel=1.1)
     assert not scan.usable[ndimage.binary_erosion(mask, np.ones((1, 3)), border_value=1)].any()
-    assert scan.usable[~ndimage.binary_dilation(mask, iterations=6)].all()
+    # A penumbra may take 5 % of the detector's width, and goes with its shade.
+    assert scan.usable[~ndimage.binary_dilation(mask, np.ones((3, 3)), iterations=8)].all()
     image = reconstruct(scan, **SLAB)
     assert (tissue(image) < (20, 100)).all() and sitk.GetArrayViewFromImage(image).max() < 2500
 

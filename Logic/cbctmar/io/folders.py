@@ -51,7 +51,9 @@ def open_folder(
     files = view_files(folder, skip=skip, raw=raw is not None)
     if not files:
         known = ", ".join(SUFFIXES if raw is None else RAW_SUFFIXES)
-        raise InputError(f"'{folder}' holds no views of a known format ({known}).")
+        nested = raw is None and any(path.is_dir() for path in folder.iterdir())
+        hint = "; if its folders hold a reconstructed volume, use 'cbctmar correct-volume'" * nested
+        raise InputError(f"'{folder}' holds no views of a known format ({known}){hint}.")
     groups = defaultdict(list)
     twins = len({_stem(path) for path in files}) < len(files)  # Such as a JPEG preview of each view.
     for path in files:
