@@ -19,8 +19,11 @@ def inside_blades(cells: np.ndarray) -> np.ndarray:
     for image in (mean, mean.T):
         steps, count = np.median(image[3:] - image[:-3], axis=1) / max(np.ptp(mean), 1e-30), len(image)
         inward = np.where(np.arange(len(steps)) < len(steps) / 2, steps, -steps)
-        # Bright blades span most of the range. A lesser fall from the edge is a still object's outline.
-        edges = np.flatnonzero((inward > 0.15) | (inward < -0.45))
+        levels = np.median(image, axis=1)
+        shaded = np.minimum(levels[3:], levels[:-3]) < 0.4 * np.maximum(levels[3:], levels[:-3])
+        # Dark blades stop most of the beam, and bright ones span most of the range. A lesser step is the
+        # outline of a still object.
+        edges = np.flatnonzero((inward > 0.15) & shaded | (inward < -0.45))
         first, last = edges[edges + 3 < count / 3], edges[edges > 2 * count / 3]
         spans.append(slice(max(first + 3, default=0), min(last + 1, default=count)))
     return cells[:, *spans]
