@@ -1,15 +1,19 @@
 """The geometry that a scan is given: what was stated, completed and checked by its own views."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
 from ..geometry import Geometry
-from ..preprocessing.alignment import GOOD_MATCH, Alignment, align, on_markers
+from ..preprocessing.alignment import GOOD_MATCH, Alignment, align
 from ..preprocessing.axis import lies_horizontally
-from ..preprocessing.closure import repeats_first_view, stops_short
+from ..preprocessing.closure import repeats_first_view, stops_short, views_per_turn
+from ..preprocessing.opposite_rays import is_full_turn
+from ..preprocessing.order import jumps
 from ..progress import Progress
 from .acquisition import Settings
 from .choices import AXES
@@ -23,52 +27,136 @@ _NO_MATCH = 0.6
 
 
 def calibrated(
-    views: np.ndarray, description: Description, report: dict[str, Any], progress: Progress
+    views: np.ndarray,
+    box: tuple[slice, slice],
+    description: Description,
+    names: Sequence[str] | None,
+    report: dict[str, Any],
+    progress: Progress,
 ) -> Geometry | None:
-    """The scan's geometry. Findings go into the report's "estimated" and "warnings"."""
+    """The scan's geometry, or a refusal if the views within `box` contradict it.
+
+    Findings go into the report's "estimated" and "warnings". `names` are the views' files, for messages.
+    """
     report["estimated"] = {}
-    geometry = description.geometry
+    geometry, acquisition = description.geometry, description.acquisition
     if geometry is None:
         return None
     progress(_STEP, 0.0)
     if description.circle is not None:
-        geometry = _completed(views, description.circle, description.acquisition.settings, report).geometry
-    elif found := align(views, geometry, find_roll=description.acquisition.refine):
-        pitch = geometry.pixel[lies_horizontally(geometry)]
-        report["opposite_ray_mismatch"] = round(found.mismatch, 4)
-        if description.acquisition.refine:
-            geometry = found.applied_to(geometry)
-            changes = {"offset_change_mm": found.offset * pitch, "roll_change_deg": found.roll}
-            report["estimated"] = changes | {"direction_reversed": bool(found.reverse)}
-            if found.reverse:
-                geometry, report["handedness_known"] = _turning_back(geometry), False
-        else:
-            _warn_of_offset(report, found, pitch)
-            if found.reverse:
+        geometry = _completed(views, box, description.circle, acquisition.settings, names, report).geometry
+    else:
+        found = align(views, geometry, find_roll=acquisition.refine, box=box)
+        _check_order(views[:, *box], geometry, found, acquisition.settings, names, report)
+        if found is not None:
+            _judge(found, geometry, acquisition.settings, report)
+            if acquisition.refine:
+                geometry = _refined(geometry, found, report)
+            else:
+                _warn_of_offset(report, found, geometry.pixel[lies_horizontally(geometry)])
                 _warn_of_direction(report, found)
     progress(_STEP, 1.0)
     return geometry
 
 
-def _completed(views: np.ndarray, circle: Circle, settings: Settings, report: dict[str, Any]) -> Circle:
-    estimated, is_stack = report["estimated"], report["format"] == "stack"
-    if settings.angles is None and _ends_on_arc(views, settings.arc):
+def _refined(geometry: Geometry, found: Alignment, report: dict[str, Any]) -> Geometry:
+    """A scanner's nominal geometry with what the views ask for."""
+    report["estimated"] = {
+        "offset_change_mm": found.offset * geometry.pixel[lies_horizontally(geometry)],
+        "roll_change_deg": found.roll,
+        "direction_reversed": bool(found.reverse),
+    }
+    geometry = found.applied_to(geometry)
+    if not found.reverse:
+        return geometry
+    report["handedness_known"] = False
+    return geometry.moved(rotation((0, 0, 1), -2 * geometry.angles_deg))
+
+
+def _object(fault: str | None, settings: Settings, report: dict[str, Any]) -> None:
+    """Refuse a scan that has a fault, unless the user has taken its geometry in hand."""
+    if fault is None:
+        return
+    if settings.offset is None or settings.direction is None:
+        raise InputError(fault)
+    report["warnings"].append(fault)
+
+
+def _check_order(
+    views: np.ndarray,
+    geometry: Geometry,
+    found: Alignment | None,
+    settings: Settings,
+    names: Sequence[str] | None,
+    report: dict[str, Any],
+) -> None:
+    if not (pairs := jumps(views, geometry.angles_deg)):
+        return
+    first, second = (f"'{names[index]}'" if names else f"view {index + 1}" for index in pairs[0])
+    jump = f"{first} does not lead on to {second}"
+    # One jump may be a patient's start, which leaves most opposite rays in agreement.
+    if len(pairs) == 1 and found is not None and found.mismatch < GOOD_MATCH and found.reverse is not None:
+        report["warnings"].append(f"The object moved, or views are missing: {jump}.")
+    else:
+        fault = f"The views are out of order, or some are missing: {jump}. Sort them, or list their angles."
+        _object(fault, settings, report)
+
+
+def _judge(found: Alignment, geometry: Geometry, settings: Settings, report: dict[str, Any]) -> None:
+    """Object to a geometry that no offset or direction makes fit."""
+    report["opposite_ray_mismatch"] = round(found.mismatch, 4)
+    fault = None
+    if found.stretch != 1:
+        arc = _arc_of(geometry.angles_deg)
+        fault = (
+            f"The views fit an arc of about {arc * found.stretch:.0f} degrees, not {arc:.0f}: give the arc "
+            "or the angles that the scan really had."
+        )
+    elif found.contradicted:
+        fault = (
+            "Opposite views do not show the same object: check the arc, the angles and the offset of a "
+            "shifted detector, and that the views are of one scan."
+        )
+    elif found.mismatch > _NO_MATCH:
+        report["warnings"].append(
+            "Opposite views hardly match, as in a very noisy scan, so the geometry is unconfirmed: check "
+            "the arc and the axis."
+        )
+    _object(fault, settings, report)
+
+
+def _completed(
+    views: np.ndarray,
+    box: tuple[slice, slice],
+    circle: Circle,
+    settings: Settings,
+    names: Sequence[str] | None,
+    report: dict[str, Any],
+) -> Circle:
+    estimated, is_stack, lit = report["estimated"], report["format"] == "stack", views[:, *box]
+    assumed = settings.angles is None and settings.arc is None
+    if assumed and (per_turn := views_per_turn(lit)):
+        circle = replace(circle, angles_deg=circle.angles_deg * len(views) / per_turn)
+        estimated["arc_deg"] = round(_arc_of(circle.angles_deg), 2)
+    elif settings.angles is None and _ends_on_arc(lit, settings.arc):
         circle = replace(circle, angles_deg=circle.angles_deg * len(views) / (len(views) - 1))
         estimated["last_view_ends_arc"] = True
     find_roll = settings.roll is None
-    found = align(views, circle.geometry, find_roll=find_roll)
+    aligned = partial(align, views, find_roll=find_roll, box=box)
+    found = aligned(circle.geometry)
     if settings.axis is None and (found is None or found.mismatch > GOOD_MATCH / 3):
         lying = replace(circle, axis="horizontal")
-        other = align(views, lying.geometry, find_roll=find_roll)
-        if other and other.mismatch < min(_NO_MATCH, 0.6 * (found.mismatch if found else 1)):
-            circle, found, estimated["axis"] = lying, other, "horizontal"
-    if (
-        is_stack
-        and settings.angles is None
-        and (found is None or found.reverse is None or found.mismatch > GOOD_MATCH / 3)
-    ):
-        _refuse_transposed(views, circle, settings, found.mismatch if found else 1.0)
-    if settings.angles is None and settings.arc is None and stops_short(views):
+        other = aligned(lying.geometry, judge=False)
+        if other and _lies_better(other, found, full_turn=is_full_turn(circle.angles_deg)):
+            circle, found, estimated["axis"] = lying, aligned(lying.geometry), "horizontal"
+    mismatch = found.mismatch if found else 1.0
+    confirmed = found is not None and found.reverse is not None and not found.contradicted
+    unexplained = found is None or found.stretch == 1
+    doubtful = not confirmed or mismatch > GOOD_MATCH / 3
+    if unexplained and doubtful and is_stack and settings.angles is None:
+        _refuse_transposed(views, circle, settings, mismatch)
+    _check_order(lit, circle.geometry, found, settings, names, report)
+    if unexplained and assumed and "arc_deg" not in estimated and stops_short(lit, confirmed=confirmed):
         raise InputError("The last view does not lead back to the first: give the arc, even if it is 360.")
     if found is None:
         if settings.direction is None or settings.offset is None:
@@ -78,23 +166,11 @@ def _completed(views: np.ndarray, circle: Circle, settings: Settings, report: di
             )
         return circle
 
-    report["opposite_ray_mismatch"] = round(found.mismatch, 4)
-    if found.mismatch > _NO_MATCH:
-        report["warnings"].append(
-            "Opposite views do not match, so the geometry is unconfirmed: check the arc, the axis "
-            "and the views' order."
-        )
-    body, found = found, on_markers(views, circle.geometry, found)
+    _judge(found, circle.geometry, settings, report)
     if settings.offset is None:
-        if found.offset != body.offset:
-            estimated["offset_without_markers_mm"] = round(body.offset * circle.pitch, 4)
-            report["warnings"].append(
-                "Small dense objects move within the rest, so the axis offset that makes them sharp "
-                f"was used; --offset {body.offset * circle.pitch:.3g} makes the rest sharp instead."
-            )
         circle = replace(circle, offset=found.offset * circle.pitch)
         estimated |= {"offset_mm": round(circle.offset, 4), "offset_pixels": round(found.offset, 3)}
-    elif abs(body.offset) > _TOLERATED_PIXELS:
+    elif abs(found.offset) > _TOLERATED_PIXELS:
         _refuse_offset_in_pixels(circle, found)
         _warn_of_offset(report, found, circle.pitch)
     if find_roll:
@@ -115,14 +191,21 @@ def _completed(views: np.ndarray, circle: Circle, settings: Settings, report: di
             report["warnings"].append(
                 "The views fit the listed angles with the other sign, so that was used."
             )
-    elif found.reverse:
+    else:
         _warn_of_direction(report, found)
     return circle
 
 
-def _turning_back(geometry: Geometry) -> Geometry:
-    """Each view moved about the axis to minus its angle."""
-    return geometry.moved(rotation((0, 0, 1), -2 * geometry.angles_deg))
+def _lies_better(lying: Alignment, upright: Alignment | None, *, full_turn: bool) -> bool:
+    """Whether the views show a horizontal axis. In a short scan, two still edges mirror by chance."""
+    rival = upright.mismatch if upright else 1.0
+    shown = full_turn or (lying.reverse is not None and rival > GOOD_MATCH)
+    return shown and lying.mismatch < min(_NO_MATCH, 0.6 * rival)
+
+
+def _arc_of(angles_deg: np.ndarray) -> float:
+    """The views' count times their mean step."""
+    return float(np.ptp(np.unwrap(angles_deg, period=360))) * len(angles_deg) / (len(angles_deg) - 1)
 
 
 def _ends_on_arc(views: np.ndarray, arc: float | None) -> bool:
@@ -143,7 +226,7 @@ def _refuse_transposed(views: np.ndarray, circle: Circle, settings: Settings, mi
         pixel = circle.pixel[0] * along, circle.pixel[1] * down
         trial = replace(circle, shape=thin.shape[1:], pixel=pixel, angles_deg=angles, offset=0.0)
         for lying in AXES:
-            found = align(thin, replace(trial, axis=lying).geometry, find_roll=False)
+            found = align(thin, replace(trial, axis=lying).geometry, find_roll=False, judge=False)
             if found and found.reverse is not None and found.mismatch < min(GOOD_MATCH, mismatch) / 3:
                 raise InputError(
                     f"The stack seems to be transposed, with the views along its {place} axis: "
@@ -169,7 +252,7 @@ def _warn_of_offset(report: dict[str, Any], found: Alignment, pitch: float) -> N
 
 
 def _warn_of_direction(report: dict[str, Any], found: Alignment) -> None:
-    if found.mismatch < _NO_MATCH:
+    if found.reverse and found.mismatch < _NO_MATCH:
         report["handedness_known"] = False
         report["warnings"].append(
             "The views fit rotation the other way than stated, so edges will be doubled: check the direction."

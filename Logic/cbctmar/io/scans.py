@@ -11,19 +11,20 @@ from ..errors import InputError
 from ..geometry import Geometry
 from ..preprocessing.attenuation import to_line_integrals
 from ..preprocessing.axis import lies_horizontally
-from ..preprocessing.defects import repair_off_axis
 from ..preprocessing.rings import remove_rings
 from ..preprocessing.unscaling import unscale
+from ..preprocessing.usable import fill, usable_box, usable_in_integrals, usable_off_axis
 from ..preprocessing.values import is_scaled
 from ..progress import Progress, silent
 from ..reporting import logger
 from ..scan import Scan
 from . import scan_toml
-from .acquisition import Field, Settings
+from .acquisition import Field, Settings, Views
 from .atomic import atomic_path, refuse_occupied
 from .calibrated import calibrated
 from .circle import direction_of
 from .description import describe
+from .folders import is_headerless
 from .settings import stated
 from .stacks import open_views, write_stack
 
@@ -47,6 +48,8 @@ def read_scan(
     rings: bool | None = None,
     kv: float | None = None,
     mu_water: float | None = None,
+    raw: str | None = None,
+    dataset: str | None = None,
     progress: Progress = silent,
 ) -> Scan:
     """Read a stack, a folder of views, one image, a scan.toml or a scanner's files as line integrals.
@@ -70,6 +73,9 @@ def read_scan(
         rings: Whether to even out the pixels' gains. By default, only for counts with no flat field.
         kv: The tube's voltage.
         mu_water: Water's attenuation per mm.
+        raw: The columns, rows and type of headerless views, such as "1024x768:uint16". Add ":big" if they
+            are big-endian.
+        dataset: Where the views are in an HDF5 file that holds several stacks or scans.
     """
     given = Settings(
         geometry=geometry,
@@ -88,43 +94,60 @@ def read_scan(
         rings=rings,
         kv=kv,
         mu_water=mu_water,
+        raw=raw,
+        dataset=dataset,
     )
     description = describe(Path(path), given)
     acquisition, views = description.acquisition, description.acquisition.views
     settings = acquisition.settings
     if description.missing and (sod is not None or sdd is not None):
         raise InputError(f"The geometry also needs {' and '.join(f'--{n}' for n in description.missing)}.")
+    if "flat" in description.missing:
+        raise InputError("The scan used a bow-tie filter, but its air scan was not found: give it as --flat.")
     report: dict[str, Any] = _outline(acquisition.format, views.shape, acquisition.warnings)
     report["handedness_known"] = acquisition.handedness_known
     if views.pixel is not None and views.origin is not None:
         header = {"pixel_mm": views.pixel, "origin_mm": views.origin, "direction": views.direction}
         report["header"] = {name: list(numbers) for name, numbers in header.items()}
 
-    flat_image = _field(settings.flat, "flat", views.shape[1:])
-    dark_image = _field(settings.dark, "dark", views.shape[1:])
+    flat_image = _field(settings.flat, "flat", views.shape[1:], settings.raw)
+    dark_image = _field(settings.dark, "dark", views.shape[1:], settings.raw)
     projections = np.require(views.load(progress), np.float32, ["C_CONTIGUOUS", "WRITEABLE"])
-    to_line_integrals(
+    names = [file.name for file in views.files] if len(views.files) == len(projections) else None
+    usable = to_line_integrals(
         projections,
         values=settings.values,
         flat=flat_image,
         dark=dark_image,
         geometry=description.geometry,
-        names=[file.name for file in views.files] if len(views.files) == len(projections) else None,
+        names=names,
         report=report,
         progress=progress,
     )
-    if report["values"] == "line-integrals" and is_scaled(projections):
-        settings = _unscaled(projections, description.geometry, settings, report)
-    final = calibrated(projections, description, report, progress)
+    as_read = None
+    if report["values"] == "line-integrals":
+        if is_scaled(projections):
+            settings = _unscaled(projections, description.geometry, settings, report)
+        if not is_scaled(projections):
+            usable = usable_in_integrals(projections, description.geometry)
+            as_read = projections[:, ~usable]
+            fill(projections, ~usable)
+    usable = np.ones(views.shape[1:], bool) if usable is None else usable
+    final = calibrated(projections, usable_box(usable), description, names, report, progress)
+    if as_read is not None:  # Line integrals stay as they are until `Scan.with_gaps_filled`.
+        projections[:, ~usable] = as_read
     if final is not None:
         if report["values"] != "line-integrals":
-            report["dead_pixels"] += repair_off_axis(projections, final)
+            also = usable_off_axis(projections, final)
+            fill(projections, usable & ~also)
+            usable &= also
         if settings.rings or (settings.rings is None and report["values"] == "counts" and flat_image is None):
             report["rings_rms"] = remove_rings(projections, final, progress)
+    report["dead_pixels"] = int(usable.size - usable.sum())
     report["geometry"] = _summary(final)
     for warning in report["warnings"]:
         logger.warning(warning)
-    return Scan(projections, final, settings.mu_water, settings.kv, report, acquisition.source)
+    return Scan(projections, final, settings.mu_water, settings.kv, report, acquisition.source, usable)
 
 
 def describe_scan(path: str | Path, **keywords: Any) -> dict[str, Any]:
@@ -160,11 +183,13 @@ def write_scan(scan: Scan, folder: str | Path) -> Path:
     return Path(folder) / scan_toml.NAME
 
 
-def _field(field: Field | None, name: str, shape: tuple[int, int]) -> np.ndarray | None:
+def _field(field: Field | None, name: str, shape: tuple[int, int], raw: str | None) -> np.ndarray | None:
     """A flat or dark field as one float32 image."""
     if field is None:
         return None
-    images = open_views(field).load(silent) if isinstance(field, str | Path) else np.array(field, np.float32)
+    if isinstance(field, str | Path):
+        field = open_views(field, raw=raw if is_headerless(Path(field)) else None)
+    images = field.load(silent) if isinstance(field, Views) else np.array(field, np.float32)
     if images.ndim == 0:
         return np.full(shape, images, np.float32)
     if images.shape[-2:] != shape:
