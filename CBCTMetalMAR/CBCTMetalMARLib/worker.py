@@ -17,6 +17,7 @@ import slicer
 from slicer.i18n import tr as _
 
 from cbctmar.errors import InputError
+from cbctmar.io.atomic import new_folder
 
 from . import supervisor
 from .job import Steps
@@ -45,9 +46,14 @@ class Worker:
     def __init__(self, interpreter: Interpreter, parent: Path | None = None) -> None:
         self._interpreter = interpreter
         self._requests = 0
-        parent = parent or Path(slicer.app.temporaryPath)
-        parent.mkdir(parents=True, exist_ok=True)
-        self.folder = Path(tempfile.mkdtemp(prefix=FOLDER_PREFIX, dir=parent))
+        home = parent or Path(slicer.app.temporaryPath)
+        home.mkdir(parents=True, exist_ok=True)
+        # Scratch files are the user's alone, but an export takes the access rights of the folder it goes to.
+        self.folder = (
+            new_folder(home, FOLDER_PREFIX)
+            if parent
+            else Path(tempfile.mkdtemp(prefix=FOLDER_PREFIX, dir=home))
+        )
         try:
             self._supervisor = _launch(interpreter, self.folder)
         except OSError as error:

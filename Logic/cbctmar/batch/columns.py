@@ -133,6 +133,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     ),
     **dict.fromkeys(("axis", "direction", "values", "kind", "segmenter", "inpainter", "window"), str.lower),
     "pixel": lambda text: _numbers(text) if len(_numbers(text)) > 1 else parse_number(text),
+    **dict.fromkeys(("raw", "dataset"), str),
     "center": _triple,
     "size": lambda text: tuple(map(_whole, _triple(text))),
     "margin": lambda text: _whole(parse_number(text)),

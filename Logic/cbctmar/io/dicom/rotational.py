@@ -25,6 +25,7 @@ from .files import (
     reading,
     rescale_of,
 )
+from .listing import File
 
 _PIXEL_GROUP = "FramePixelDataPropertiesSequence"
 _PROJECTION_MODALITIES = ("XA", "RF", "DX", "CR", "RTIMAGE")
@@ -40,9 +41,9 @@ _PATIENT_AXES = {
 _HIGHEST_LINE_INTEGRAL = 40
 
 
-def open_run(path: Path, files: list[Path]) -> Acquisition | None:
+def open_run(path: Path, found: list[File]) -> Acquisition | None:
     """The run among these files of `path`, or None if none of them is a DICOM image."""
-    images = [tags for tags in map(read_tags, files) if tags is not None]
+    images = [tags for tags in map(read_tags, found) if tags is not None]
     if not images:
         return None
     with reading(path):

@@ -8,7 +8,19 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .listing import File
 
-_SCAN_SUFFIXES = (".toml", ".xtekct", ".tif", ".tiff", ".png", ".npy", ".xim", ".hnd", ".his", ".ompl")
+_SCAN_SUFFIXES: tuple[str, ...] = (
+    ".toml",
+    ".xtekct",
+    ".tif",
+    ".tiff",
+    ".png",
+    ".npy",
+    ".xim",
+    ".hnd",
+    ".his",
+    ".ompl",
+)
+_SCAN_SUFFIXES += (".h5", ".hdf5", ".hdf", ".nxs", ".nx")
 
 
 def is_scan_file(path: Path) -> bool:
