@@ -57,8 +57,10 @@ def test_volume_scores_leave_out_air_and_metal():
     regions = Regions.of(reference, distance)
     junk = np.where((reference == -1000) | (true_distance == 0), 5000, reference)
     clean = volume_scores(junk, reference, regions)
+    assert clean.pop("edge_error") > 1000  # An edge has two sides, so the air beside the skin counts there.
     assert clean == pytest.approx(
         {"hu_error": 0, "bone_error": 0, "streak": 0, "hu_psnr": math.inf, "ssim": 1}
+        | {"soft_error": 0, "implant_kept": 1}
     )
     streaked = volume_scores(
         junk + np.sign(np.sin(x)) * np.where(true_distance < 12, 200, 50), reference, regions

@@ -18,7 +18,10 @@ class _Residual(nn.Module):
         self.first, self.second = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.add(self.second(functional.leaky_relu_(self.first(x), _LEAK)), alpha=0.5)
+        # Channels that add up to zero cannot all fall silent, as most otherwise do early in training.
+        weight, bias = (each - each.mean(0) for each in self.first.parameters())
+        inner = functional.leaky_relu_(functional.conv2d(x, weight, bias, padding=1), _LEAK)
+        return x.add(self.second(inner), alpha=0.5)
 
 
 class SliceUnet(nn.Module):

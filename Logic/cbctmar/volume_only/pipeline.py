@@ -19,7 +19,7 @@ from ..progress import Progress, renamed, silent
 from ..reporting import NO_METAL, timed, warn
 from ..result import Result
 from .removal import remove_streaks
-from .search import Unseen, bright_level, find_metal, find_unseen
+from .search import Unseen, bright_level, find_unseen, grade_voxels, mark_metal
 from .slices import Slices
 
 _SOFT_TISSUE = 1.2
@@ -63,25 +63,25 @@ def correct_volume(
     }
     unseen = Unseen(np.empty((0, 3), int))
     with timed(report, "segment"):
-        if given_metal is not None:
-            report |= {"threshold": None, "threshold_from": "given mask"}
-        elif threshold is not None:
-            report |= {"threshold": threshold, "threshold_from": "given"}
+        if threshold is not None:
             _mark_from(threshold, slices, metal)
-        elif slices.floor < slices.ceiling:
-            report |= {"threshold": bright_level(slices), "threshold_from": "grey levels"}
-            find_metal(slices, networks.finder, metal, renamed(progress, "Finding metal", 0, 0.7))
+        grades = grade_voxels(slices, networks.finder, renamed(progress, "Finding metal", 0, 0.7))
+        if given_metal is None and threshold is None:
+            mark_metal(grades, metal)
             unseen = find_unseen(slices, networks.finder, metal, renamed(progress, "Finding metal", 0.7, 1))
+            report |= {"threshold": bright_level(slices), "threshold_from": "grey levels"}
+        else:
+            report |= {"threshold": threshold, "threshold_from": "given"}
     voxels, outside = int(np.count_nonzero(metal)), bool(len(unseen.corners))
     report |= {
         "metal_found": voxels > 0 or outside,
         "metal_mm3": round(voxels * math.prod(spacing), 1),
         "metal_outside": outside,
     }
-    if report["metal_found"] and slices.floor < slices.ceiling:
+    if report["metal_found"]:
         with timed(report, "inpaint"):
             step = renamed(progress, "Removing streaks")
-            remove_streaks(slices, networks.estimator, metal, unseen, corrected, step)
+            remove_streaks(slices, networks.estimator, metal, grades, unseen, corrected, step)
         result.SetMetaData("cbctmar.method", "MAR from the volume alone")
     else:
         warn(report, NO_METAL)

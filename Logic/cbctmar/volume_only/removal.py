@@ -25,11 +25,15 @@ def remove_streaks(
     slices: Slices,
     estimator: nn.Module,
     metal: np.ndarray,
+    grades: np.ndarray,
     unseen: Unseen,
     out: np.ndarray,
     progress: Progress,
 ) -> None:
-    """Write the corrected slices into `out`, a copy of the volume. Metal and padding keep their values."""
+    """Write the corrected slices into `out`, a copy of the volume.
+
+    Metal and padding keep their values. A voxel that has a grade might be metal, and is never darkened.
+    """
     window = _window_for(slices, metal, unseen)
     shape = len(window[0]), len(window[1])
     check_memory(
@@ -46,6 +50,7 @@ def remove_streaks(
         near = sources[levels] / np.float32(255)
         artifacts = run(slices.planes(levels, window), torch.from_numpy(own), torch.from_numpy(near))
         for z, artifact in zip(levels, artifacts[:, *place].numpy(), strict=True):
+            np.minimum(artifact, 0, out=artifact, where=grades[z][inside] > 0)
             new = np.clip(slices.values[z][inside] - scale * artifact, slices.floor, slices.ceiling)
             new = np.rint(new) if out.dtype.kind in "iu" else new
             np.copyto(out[z][inside], new, where=artifact != 0, casting="unsafe")

@@ -1,5 +1,6 @@
 """Finding metal by its brightness and by the streaks that it casts, inside the volume and just outside."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,14 +13,22 @@ from ..boxes import bounding_box
 from ..networks.streaks import MULTIPLE
 from ..progress import Progress
 from .batches import each_batch
+from .evidence import is_proven
 from .reach import slices_in_reach
 from .slices import Slices, overlap, window_around
 
 BRIGHT = 3.0
 """Times water: 2000 HU. Metal reaches this somewhere, or else the top of a scale that ends sooner."""
-SURE = 4.0
-"""The logit that some bright voxel of an object must reach. Its outline is then where the logit is 0."""
-SURE_OUTSIDE = 4.0
+SURE = 1.0
+"""The logit that some bright voxel of an object must reach."""
+_BRIGHT_OUTLINE = -1.5
+"""The logit down to which bright voxels belong to it. A little halo costs less than a hole in an implant."""
+_DENSE, _DOUBT = 1.8, -3.5
+"""A voxel above 800 HU might be metal down to this logit, a chance of 3 %, and so is never darkened."""
+_BRIGHTEST = 4.0
+"""Nor is any voxel from 3000 HU up, or at the top of the scale: a halo cannot safely be cut away there."""
+DOUBTFUL, LIKELY, CERTAIN = 1, 2, 3
+SURE_OUTSIDE = 2.5
 """The same for metal that is known by its streaks alone."""
 _CONTEXT = 64
 """Pixels round the bright voxels in which their streaks are looked at."""
@@ -43,27 +52,51 @@ def bright_level(slices: Slices) -> float:
     return min(float(slices.grey.in_grey(BRIGHT)), slices.ceiling)
 
 
-def find_metal(slices: Slices, finder: nn.Module, metal: np.ndarray, progress: Progress) -> None:
-    """Mark in `metal`, 8-bit zeros, every object that is sure to be metal: whole, and without its halo."""
-    level = bright_level(slices)
+def grade_voxels(slices: Slices, finder: nn.Module, progress: Progress) -> np.ndarray:
+    """For each voxel, 0 or one of `DOUBTFUL`, `LIKELY` and `CERTAIN`: how much it looks like metal.
+
+    Nothing is certain unless some slice proves that the volume holds metal.
+    """
+    level, grades = bright_level(slices), np.zeros(slices.values.shape, np.uint8)
+    proven = threading.Event()
+    brightest = min(float(slices.grey.in_grey(_BRIGHTEST)), slices.ceiling)
+    dense = min(float(slices.grey.in_grey(_DENSE)), level)
 
     def judge(levels: Sequence[int], run: nn.Module) -> None:
         first, stop = max(levels[0] - 1, 0), levels[-1] + 2
-        bright = (slices.values[first:stop] >= level).any(axis=0) & slices.field
-        window = window_around(bounding_box(bright) or (), _CONTEXT, 2 * MULTIPLE)
-        window = window_around(overlap(window, bright.shape)[0])
-        inside, place = overlap(window, bright.shape)
-        logits = run(slices.planes(levels, window))[:, 0, *place].numpy()
-        for z, logit in zip(levels, logits, strict=True):
-            marked = (logit > 0) & slices.known(z)[inside]
-            metal[z][inside] = marked * np.where((logit > SURE) & (slices.values[z][inside] >= level), 2, 1)
+        box = bounding_box((slices.values[first:stop] >= level).any(axis=0) & slices.field) or ()
+        window = window_around(overlap(window_around(box, _CONTEXT, 2 * MULTIPLE), slices.field.shape)[0])
+        inside, place = overlap(window, slices.field.shape)
+        planes = slices.planes(levels, window)
+        for z, logit, own in zip(levels, run(planes)[:, 0].numpy(), planes.numpy(), strict=True):
+            values = np.zeros(logit.shape)
+            values[place], logit = slices.values[z][inside], np.where(own[3] > 0, logit, -np.inf)
+            bright = values >= level
+            grade = np.select(
+                [
+                    bright & (logit > SURE),
+                    logit > np.where(bright, _BRIGHT_OUTLINE, 0),
+                    (values >= np.where(logit > _DOUBT, dense, brightest)),
+                ],
+                [CERTAIN, LIKELY, DOUBTFUL],
+            )
+            grades[z][inside] = grade[place]
+            if not proven.is_set() and (certain := grade == CERTAIN).any():
+                objects = ndimage.binary_propagation(certain, mask=grade >= LIKELY)
+                if is_proven(logit[certain].max(), own, objects):
+                    proven.set()
 
     # An implant's last cross-section may be too thin to be bright.
-    levels = np.flatnonzero(ndimage.maximum_filter1d(slices.tops >= level, 3))
+    levels = np.flatnonzero(ndimage.maximum_filter1d((slices.tops >= level) & (slices.floor < level), 3))
     each_batch(judge, finder, levels, slices.field.size, progress)
-    if box := bounding_box(metal):
-        labels, count = ndimage.label(metal[box], np.ones((3, 3, 3)))
-        metal[box] = (np.bincount(labels[metal[box] == 2], minlength=count + 1) > 0)[labels]
+    return grades if proven.is_set() else np.minimum(grades, LIKELY, out=grades)
+
+
+def mark_metal(grades: np.ndarray, metal: np.ndarray) -> None:
+    """Mark in `metal` each likely object that is certain somewhere, whole."""
+    if box := bounding_box(likely := grades >= LIKELY):
+        labels, count = ndimage.label(likely[box], np.ones((3, 3, 3)))
+        metal[box] = (np.bincount(labels[grades[box] == CERTAIN], minlength=count + 1) > 0)[labels]
 
 
 def find_unseen(slices: Slices, finder: nn.Module, metal: np.ndarray, progress: Progress) -> Unseen:
@@ -76,16 +109,22 @@ def find_unseen(slices: Slices, finder: nn.Module, metal: np.ndarray, progress: 
 
     def judge(levels: Sequence[int], run: nn.Module) -> None:
         planes = _binned(slices.planes(levels, window), factor)
-        for z, known, logit in zip(levels, planes[:, 3].numpy(), run(planes)[:, 1].numpy(), strict=True):
+        for z, own, logit in zip(levels, planes.numpy(), run(planes)[:, 1].numpy(), strict=True):
             if not (logit > SURE_OUTSIDE).any():
                 continue
+            # Whatever is bright or near the metal has been judged already.
+            judged = np.zeros(tuple(map(len, window)), bool)
+            near = metal[max(z - reach, 0) : z + reach + 1].max(axis=0)
+            judged[place] = (near | (slices.values[z] >= bright_level(slices)))[inside]
             labels, _ = ndimage.label(logit > 0)
-            seen = np.zeros(tuple(map(len, window)), bool)
-            seen[place] = metal[max(z - reach, 0) : z + reach + 1].max(axis=0)[inside]
-            explained = np.isin(labels, labels[*(np.argwhere(seen) // factor).T])
-            beyond = (known == 0) | (min(z, depth - 1 - z) < reach)
-            sure = labels[(logit > SURE_OUTSIDE) & beyond & ~explained]
-            points = np.argwhere(np.isin(labels, sure) & beyond) * factor + [side.start for side in window]
+            beyond = (own[3] == 0) | (min(z, depth - 1 - z) < reach)
+            sure = (
+                (logit > SURE_OUTSIDE) & beyond & ~np.isin(labels, labels[*(np.argwhere(judged) // factor).T])
+            )
+            source = np.isin(labels, labels[sure]) & beyond
+            if not (sure.any() and is_proven(logit[sure].max(), own, source)):
+                continue
+            points = np.argwhere(source) * factor + [side.start for side in window]
             corners.append(np.insert(points, 0, z, axis=1))
 
     count = min(round(depth * slices.spacing[0] / _OUTSIDE_STEP_MM) + 1, depth)

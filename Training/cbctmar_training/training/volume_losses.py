@@ -22,12 +22,12 @@ def losses(network: Any, examples: Tensor, leniency: Tensor | float = 0.0) -> di
 
 
 def _finding(scene: Stored, metal: Tensor, near: Tensor, logits: Tensor) -> dict[str, Tensor]:
-    """Cross-entropy over the size of the metal, so that a seed counts beside a hip, and a false mark most."""
+    """Cross-entropy over the width of the metal, so that a seed counts beside a hip."""
     known = scene.planes[:, 3]
 
     def entropy(logit: Tensor, label: Tensor, weight: Tensor, least: float) -> Tensor:
         errors = functional.binary_cross_entropy_with_logits(logit, label, weight, reduction="none")
-        return torch.log1p(errors.sum((1, 2)) / ((label * weight).sum((1, 2)) + least))
+        return errors.sum((1, 2)) / (((label * weight).sum((1, 2)) + least) * 4 * least).sqrt()
 
     # Metal that cannot be seen is asked for only where it is close and its streaks are plain.
     plain = _mean(scene.streaks.abs(), known)[:, None, None] > 0.012
@@ -36,7 +36,7 @@ def _finding(scene: Stored, metal: Tensor, near: Tensor, logits: Tensor) -> dict
     doubtless = (scene.strength[:, 0, 0] > 0.3) | (near.amax((1, 2)) == 0)
     return {
         "metal": 0.7 * entropy(logits[:, 0], metal, known, 40) * (0.2 + 0.8 * doubtless),
-        "sources": 0.25 * entropy(logits[:, 1], source, asked, 200),
+        "sources": 0.15 * entropy(logits[:, 1], source, asked, 200),
     }
 
 
@@ -51,6 +51,7 @@ def _as_found(
     mask = torch.where(kind < 0.3 * (1 - leniency), logit > 0, metal > 0)
     mask = torch.where(kind > 0.85, (metal > 0) | (bright & grown(metal > 0, 5)), mask)
     mask = torch.where(kind > 0.97, grown(metal > 0, 1), mask)
+    mask = mask & ~(dice.chance(0.15) & (grown(1 - metal, 1) > 0) & (here < 0.9 * top))
     # What is marked by mistake casts no streaks, and nothing must come of it.
     mistaken = (dice.chance(0.05) | (near.amax((1, 2), keepdim=True) == 0)) & (dice.between() > leniency)
     mask = (mask | (bright & mistaken)) * known
@@ -73,7 +74,7 @@ def _estimating(
     def size(error: Tensor) -> Tensor:
         return (error.square() + (slack / 5) ** 2).sqrt() - slack / 5
 
-    scored = scene.planes[:, 3] * (1 - torch.maximum(mask, metal))
+    scored = scene.planes[:, 3] * (1 - mask)  # Metal that the mask misses must stay too.
     before, after = (here - truth).abs(), size((here - artifact).clamp(scene.floor, scene.ceiling) - truth)
     smooth = functional.avg_pool2d(truth, 3, 1, 1)
     close = grown(metal > 0, 14)
