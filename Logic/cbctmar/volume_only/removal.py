@@ -9,13 +9,14 @@ from torch import nn
 from ..boxes import bounding_box
 from ..limits import check_memory
 from ..progress import Progress, thread_count
+from ..resampling import coarser
 from .batches import each_batch
 from .reach import spread
 from .search import Unseen
 from .slices import Slices, Window, overlap, window_around
 
-_NOT_AIR = 0.5
-"""Times water. A streak in the air that is brighter than this counts as part of the patient."""
+_NOT_AIR, _BLOCK = 0.5, 6
+"""The patient is where most of a block of pixels is above half of water. Streaks in the air are thinner."""
 _FADE_PIXELS = 8
 _BYTES_A_PIXEL = 900
 """Of one slice, for each thread."""
@@ -63,8 +64,10 @@ def _window_for(slices: Slices, metal: np.ndarray, unseen: Unseen) -> Window:
     wanted = metal.max(axis=0) > 0
     reached = spread(metal.max(axis=(1, 2))[:, None] > 0, slices.spacing[0])[:, 0]
     for z in np.union1d(np.flatnonzero(reached), unseen.corners[:, 0]).tolist():
-        wanted |= (slices.values[z] > slices.grey.in_grey(_NOT_AIR)) & slices.known(z)
-    box = bounding_box(wanted, 2 * _FADE_PIXELS) or (slice(0, 1),) * 2
+        solid = (slices.values[z] > slices.grey.in_grey(_NOT_AIR)) & slices.known(z)
+        blocks = coarser(solid, (_BLOCK, _BLOCK)) > 0.5
+        wanted[::_BLOCK, ::_BLOCK][: len(blocks), : blocks.shape[1]] |= blocks
+    box = bounding_box(wanted, 2 * _FADE_PIXELS + _BLOCK) or (slice(0, 1),) * 2
     spans = zip(box, unseen.corners.T[1:], strict=True)
     return window_around(
         [slice(at.min(initial=span.start), (at + unseen.side).max(initial=span.stop)) for span, at in spans]
