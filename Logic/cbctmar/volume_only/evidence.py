@@ -14,7 +14,7 @@ _PIXELS_A_SAMPLE = 8
 _FAINTEST = 0.01
 """Slopes under 10 HU a pixel count for less: in a volume without noise, even bone casts such streaks."""
 PROOF, _LOGITS_A_RADIANCE = 5.0, 25.0
-"""In validation the sum was under 3.5 for teeth and bone, and over 6 for metal with visible streaks."""
+"""Chosen so that no tooth or bone of the validation volumes reaches the sum, and plain streaks do."""
 
 
 def is_proven(logit: float, planes: np.ndarray, source: np.ndarray) -> bool:

@@ -21,15 +21,15 @@ BRIGHT = 3.0
 """Times water: 2000 HU. Metal reaches this somewhere, or else the top of a scale that ends sooner."""
 SURE = 1.0
 """The logit that some bright voxel of an object must reach."""
+SURE_OUTSIDE = 2.5
+"""The same for metal that is known by its streaks alone."""
 _BRIGHT_OUTLINE = -1.5
-"""The logit down to which bright voxels belong to it. A little halo costs less than a hole in an implant."""
+"""The logit down to which bright voxels join an object. A little halo costs less than a hole in metal."""
 _DENSE, _DOUBT = 1.8, -3.5
 """A voxel above 800 HU might be metal down to this logit, a chance of 3 %, and so is never darkened."""
 _BRIGHTEST = 4.0
 """Nor is any voxel from 3000 HU up, or at the top of the scale: a halo cannot safely be cut away there."""
 DOUBTFUL, LIKELY, CERTAIN = 1, 2, 3
-SURE_OUTSIDE = 2.5
-"""The same for metal that is known by its streaks alone."""
 _CONTEXT = 64
 """Pixels round the bright voxels in which their streaks are looked at."""
 _OUTSIDE_PIXEL_MM, _OUTSIDE_STEP_MM = 0.9, 3.0
