@@ -12,8 +12,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from cbctmar.reconstruction import astra, backends
-from cbctmar.reconstruction.cpu import CpuProjector
+from cbctmar.tomography import astra, backends
+from cbctmar.tomography.cpu import CpuProjector
 
 CUDA = torch.device("cuda", 0)
 MAY_MIX = {"copy_", "_has_compatible_shallow_copy_type", "__set__"}

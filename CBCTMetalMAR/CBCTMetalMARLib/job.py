@@ -10,7 +10,7 @@ import slicer
 from slicer.i18n import tr as _
 
 from cbctmar.errors import Cancelled
-from cbctmar.progress import Progress, silent
+from cbctmar.runtime.progress import Progress, silent
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
-from cbctmar.progress import Progress, silent
+from cbctmar.runtime.progress import Progress, silent
 
 from . import installer, operations, views
 from .job import wait

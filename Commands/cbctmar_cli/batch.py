@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections import Counter
 
-from cbctmar.progress import Progress
+from cbctmar.runtime.progress import Progress
 
 from . import options
 from .summary import say

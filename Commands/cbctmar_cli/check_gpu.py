@@ -2,7 +2,7 @@
 
 import argparse
 
-from cbctmar.progress import Progress
+from cbctmar.runtime.progress import Progress
 
 from . import options
 
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, progress: Progress) -> int:
     from cbctmar.methods import make_projector
-    from cbctmar.reconstruction.backends import TOLERANCE_FORWARD, TOLERANCE_HU, compare_with_cpu
+    from cbctmar.tomography.backends import TOLERANCE_FORWARD, TOLERANCE_HU, compare_with_cpu
 
     gpu = make_projector("astra")
     compare_with_cpu(gpu, side=48)  # so that neither compilation nor CUDA's start is timed

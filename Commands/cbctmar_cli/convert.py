@@ -2,7 +2,7 @@
 
 import argparse
 
-from cbctmar.progress import Progress
+from cbctmar.runtime.progress import Progress
 
 from . import options
 from .summary import say

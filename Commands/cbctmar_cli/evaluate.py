@@ -6,7 +6,7 @@ from typing import Any
 
 from cbctmar.errors import InputError
 from cbctmar.methods import INPAINTERS, SEGMENTERS, MethodOptions
-from cbctmar.progress import Progress
+from cbctmar.runtime.progress import Progress
 
 from . import options
 from .summary import say

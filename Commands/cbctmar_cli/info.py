@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from cbctmar.progress import Progress
+from cbctmar.runtime.progress import Progress
 
 from . import options
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from cbctmar.progress import Progress
+from cbctmar.runtime.progress import Progress
 
 from . import options
 from .summary import summarise

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from cbctmar import __version__
 from cbctmar.errors import InputError
-from cbctmar.failures import explain
+from cbctmar.runtime.failures import explain
 
 from .interrupts import Interrupts
 from .messages import logging_to_stderr

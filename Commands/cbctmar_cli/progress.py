@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from cbctmar.progress import Progress, silent
+from cbctmar.runtime.progress import Progress, silent
 
 STYLES = ("bar", "json", "none")
 

@@ -4,7 +4,7 @@ import argparse
 from importlib import import_module
 from pathlib import Path
 
-from cbctmar.progress import Progress
+from cbctmar.runtime.progress import Progress
 
 from .options import count, path
 from .summary import say

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import fields
 from typing import Any
 
-from cbctmar.progress import Progress
+from cbctmar.runtime.progress import Progress
 
 from . import options
 from .options import count, number, path, positive, whole

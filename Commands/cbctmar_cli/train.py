@@ -4,7 +4,7 @@ import argparse
 from dataclasses import fields, replace
 from typing import Any
 
-from cbctmar.progress import Progress
+from cbctmar.runtime.progress import Progress
 from cbctmar_training.training.presets import PRESETS, recipe_of
 from cbctmar_training.training.settings import ENDLESS, OPTIMIZERS, SCHEDULES, Settings
 

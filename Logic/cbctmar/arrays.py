@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from .progress import run_threaded
+from .runtime.progress import run_threaded
 
 if TYPE_CHECKING:
     from torch import Tensor, device

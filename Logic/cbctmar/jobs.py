@@ -17,8 +17,8 @@ from .io.scans import input_files, read_scan
 from .io.sources import volume_files
 from .io.stacks import check_stack_output, read_trace, write_stack
 from .io.volumes import check_volume_output, read_volume, write_volume
-from .progress import Progress, silent
 from .result import Result
+from .runtime.progress import Progress, silent
 from .scan import Scan
 
 Report = dict[str, Any]

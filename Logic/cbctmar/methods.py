@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .errors import InputError
-from .progress import Progress, silent
+from .runtime.progress import Progress, silent
 
 if TYPE_CHECKING:
     import numpy as np
@@ -114,30 +114,32 @@ class Method:
 
 SEGMENTERS = {
     "auto": Method("segmentation.multiview:MultiView", "The network, checked against the other views"),
-    "cmar": Method("segmentation.cmar:Cmar", "Threshold the volume and project it"),
-    "mmar": Method("segmentation.mmar:Mmar", "CMAR, refined by the edges in each view"),
+    "cmar": Method("segmentation.classical.cmar:Cmar", "Threshold the volume and project it"),
+    "mmar": Method("segmentation.classical.mmar:Mmar", "CMAR, refined by the edges in each view"),
     "unet": Method("segmentation.unet:Unet", "The network alone, view by view; needs no geometry"),
     "consistency": Method(
-        "segmentation.consistency:Consistency", "The network, where nearly all views agree"
+        "segmentation.papers.consistency:Consistency", "The network, where nearly all views agree"
     ),
 }
 
 INPAINTERS = {
     "auto": Method("inpainting.learned_prior:LearnedPrior", "A learned prior volume and a residual network"),
     "interpolation": Method("inpainting.interpolation:Interpolation", "Smooth 2D interpolation"),
-    "nmar": Method("inpainting.nmar:Nmar", "Interpolation normalised by a tissue-class prior"),
-    "mpn": Method("inpainting.single_view:Mpn", "Mask pyramid network"),
-    "mpn-gated": Method("inpainting.single_view:GatedMpn", "Mask pyramid network with gated convolutions"),
-    "vit-cnn": Method("inpainting.single_view:VitCnn", "ViT16 encoder with a CNN decoder"),
-    "swin": Method("inpainting.single_view:Swin", "Swin encoder with a CNN decoder"),
-    "swin-se": Method("inpainting.single_view:SwinSe", "Swin-CNN with metal self-embedding"),
-    "swin-ne": Method("inpainting.single_view:SwinNe", "Swin-CNN with metal neighbourhood embedding"),
+    "nmar": Method("inpainting.classical.nmar:Nmar", "Interpolation normalised by a tissue-class prior"),
+    "mpn": Method("inpainting.papers.single_view:Mpn", "Mask pyramid network"),
+    "mpn-gated": Method(
+        "inpainting.papers.single_view:GatedMpn", "Mask pyramid network with gated convolutions"
+    ),
+    "vit-cnn": Method("inpainting.papers.single_view:VitCnn", "ViT16 encoder with a CNN decoder"),
+    "swin": Method("inpainting.papers.single_view:Swin", "Swin encoder with a CNN decoder"),
+    "swin-se": Method("inpainting.papers.single_view:SwinSe", "Swin-CNN with metal self-embedding"),
+    "swin-ne": Method("inpainting.papers.single_view:SwinNe", "Swin-CNN with metal neighbourhood embedding"),
 }
 
 PROJECTORS = {
-    "auto": Method("reconstruction.backends:best_projector", "The GPU if it passes a check, else the CPU"),
-    "cpu": Method("reconstruction.cpu:CpuProjector", "Threaded, vectorised kernels"),
-    "astra": Method("reconstruction.astra:AstraProjector", "ASTRA through tomosipo, on a CUDA GPU"),
+    "auto": Method("tomography.backends:best_projector", "The GPU if it passes a check, else the CPU"),
+    "cpu": Method("tomography.cpu:CpuProjector", "Threaded, vectorised kernels"),
+    "astra": Method("tomography.astra:AstraProjector", "ASTRA through tomosipo, on a CUDA GPU"),
 }
 
 WINDOWS = ("shepp-logan", "ram-lak", "cosine", "hamming", "hann")

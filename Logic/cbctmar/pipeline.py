@@ -10,18 +10,18 @@ import SimpleITK as sitk
 
 from .arrays import Array, as_numpy, like
 from .errors import InputError
-from .gpu_memory import if_it_fits, make_room
 from .images import voxels_of
-from .limits import release_freed_memory
 from .methods import WINDOWS, Inpainter, MethodOptions, make_inpainter, make_projector, make_segmenter
-from .progress import Progress, renamed, silent
-from .reconstruction.fdk import SLAB_BYTES
-from .reconstruction.imaging import Imaging, planned_grid
-from .reconstruction.shadows import slices_reached
 from .reporting import NO_METAL, timed, warn
 from .result import Result
+from .runtime.gpu_memory import if_it_fits, make_room
+from .runtime.limits import release_freed_memory
+from .runtime.progress import Progress, renamed, silent
 from .scan import Scan
 from .segmentation.margin import default_margin, with_margin
+from .tomography.fdk import SLAB_BYTES
+from .tomography.imaging import Imaging, planned_grid
+from .tomography.shadows import slices_reached
 
 T = TypeVar("T")
 
@@ -117,8 +117,8 @@ def correct(
     """
     # These bring in torch and scipy.ndimage, which `reconstruct` does without.
     from .networks.weights import load_network
-    from .reconstruction import reinsertion
     from .segmentation.shape import outline_metal, outline_views
+    from .tomography import reinsertion
 
     geometry, options = scan.require_geometry(), MethodOptions.of(options, backend)
     margin = default_margin(geometry) if margin is None else margin

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, moved
+from .calibration.usable import fill, usable_box, within
 from .errors import InputError
 from .geometry import Geometry
-from .preprocessing.usable import fill, usable_box, within
 
 
 @dataclass(frozen=True, eq=False)

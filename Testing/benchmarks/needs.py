@@ -8,7 +8,7 @@ import shutil
 
 from sizes import CACHE, HERE, SIZES
 
-from cbctmar.limits import available_memory
+from cbctmar.runtime.limits import available_memory
 
 # Bytes for each (pixel of the scan, voxel of its grid, voxel of the volume that correct-volume takes).
 MEMORY = {

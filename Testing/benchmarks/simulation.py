@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cbctmar.progress import thread_count
+from cbctmar.runtime.progress import thread_count
 from cbctmar_training.simulation.implants import Implant
 from cbctmar_training.simulation.scanner import preset
 from cbctmar_training.simulation.scenes import random_phantom

@@ -13,9 +13,9 @@ from analytic import circle
 from cbctmar.arrays import as_tensor
 from cbctmar.errors import InputError
 from cbctmar.grid import Grid
-from cbctmar.reconstruction import astra as backend
-from cbctmar.reconstruction import backends
-from cbctmar.reconstruction.cpu import CpuProjector
+from cbctmar.tomography import astra as backend
+from cbctmar.tomography import backends
+from cbctmar.tomography.cpu import CpuProjector
 from cbctmar_cli.main import main
 from pretend_gpu import like_astra, pretend_gpu
 

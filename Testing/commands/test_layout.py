@@ -47,7 +47,7 @@ def test_the_libraries_never_print(folder):
 
 USE_A_KERNEL = """
 import numpy as np
-from cbctmar.reconstruction import kernels
+from cbctmar.tomography import kernels
 kernels.store_columns(np.zeros((6, 128), np.float32), np.ones((4, 4), np.float32))
 print(kernels.__file__, sum(kernels.store_columns.stats.cache_hits.values()))
 """

@@ -6,8 +6,8 @@ from scipy.spatial.transform import Rotation
 import cbctmar
 from analytic import BONE, MU_WATER, WATER, circle, line_integrals
 from cbctmar.networks.weights import SHIPPED
-from cbctmar.preprocessing.grey_levels import GreyLevels
 from cbctmar.volume_only import pipeline
+from cbctmar.volume_only.grey_levels import GreyLevels
 from cbctmar.volume_only.search import Unseen
 
 GEOMETRY = circle(np.arange(0, 360, 1.5), shape=(100, 180), pixel=0.9)

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 import cbctmar
 from analytic import BONE, CAVITY, MU_WATER, circle, line_integrals, mean_near, scan_of
 from cbctmar.methods import WINDOWS
-from cbctmar.reconstruction.imaging import Imaging
+from cbctmar.tomography.imaging import Imaging
 
 RNG = np.random.default_rng(1)
 ORBITS = {

@@ -14,18 +14,18 @@ import cbctmar
 from analytic import circle, line_integrals, scan_of
 from cbctmar.arrays import as_numpy, as_tensor
 from cbctmar.boxes import bounding_box
+from cbctmar.calibration.hounsfield import estimate_water
 from cbctmar.grid import Grid
 from cbctmar.inpainting import interpolation_gpu
 from cbctmar.inpainting.interpolation import interpolate
 from cbctmar.methods import make_projector
 from cbctmar.networks.weights import load_network
-from cbctmar.reconstruction import astra
-from cbctmar.reconstruction.backends import TOLERANCE_HU
-from cbctmar.reconstruction.fdk import fdk
-from cbctmar.reconstruction.hounsfield import estimate_water
-from cbctmar.reconstruction.shadows import hidden_share, slices_reached
 from cbctmar.resampling import coarser, finer
 from cbctmar.segmentation.margin import with_margin
+from cbctmar.tomography import astra
+from cbctmar.tomography.backends import TOLERANCE_HU
+from cbctmar.tomography.fdk import fdk
+from cbctmar.tomography.shadows import hidden_share, slices_reached
 from pretend_gpu import pretend_gpu
 
 CPU = make_projector("cpu")

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from cbctmar.inpainting.interpolation import interpolate
+from cbctmar.segmentation.classical.metal_volume import grow_metal
 from cbctmar.segmentation.margin import with_margin
-from cbctmar.segmentation.metal_volume import grow_metal
 
 
 def test_a_harmonic_image_is_recovered_across_a_wide_hole():

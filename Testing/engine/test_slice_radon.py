@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from cbctmar.reconstruction.slice_radon import SliceRadon
+from cbctmar.tomography.slice_radon import SliceRadon
 
 CPU = torch.device("cpu")
 

@@ -12,8 +12,8 @@ from cbctmar.grid import Grid
 from cbctmar.inpainting.under_metal import UnderMetal
 from cbctmar.methods import make_projector
 from cbctmar.networks.weights import SHIPPED, Blueprint, save_network
-from cbctmar.reconstruction.fdk import fdk
 from cbctmar.segmentation.margin import with_margin
+from cbctmar.tomography.fdk import fdk
 
 GEOMETRY = circle(np.arange(0, 360, 2), shape=(48, 184), pixel=0.75)
 GRID = Grid.of(size=(72, 72, 28), voxel=0.5)

@@ -7,7 +7,7 @@ import pytest
 from scipy import ndimage
 
 from cbctmar.methods import MethodOptions
-from cbctmar.progress import silent
+from cbctmar.runtime.progress import silent
 from cbctmar_training.evaluation.hybrids import HYBRIDS
 from cbctmar_training.evaluation.metrics import Regions, harm_scores
 from cbctmar_training.evaluation.real_scores import edges_vs_flat, lowest_peak_kept

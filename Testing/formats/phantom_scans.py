@@ -5,7 +5,7 @@ import numpy as np
 import analytic
 from cbctmar.grid import Grid
 from cbctmar.methods import make_projector
-from cbctmar.reconstruction.fdk import fdk
+from cbctmar.tomography.fdk import fdk
 
 SHAPE = (48, 64)
 

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import analytic
-from cbctmar import InputError, Scan, limits
+from cbctmar import InputError, Scan
 from cbctmar.io.angles import read_angles
 from cbctmar.io.scans import describe_scan, write_scan
+from cbctmar.runtime import limits
 
 
 @pytest.mark.parametrize("shape", [(400, 748, 940), (3600, 4096, 4096), (1, 16_384, 16_384)])

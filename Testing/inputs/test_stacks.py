@@ -80,7 +80,7 @@ def test_a_header_that_claims_terabytes_is_refused(tmp_path):
 
 def test_a_scan_larger_than_the_memory_is_refused_before_it_is_loaded(tmp_path, monkeypatch):
     np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.uint8, (100, 1000, 1000))
-    monkeypatch.setattr("cbctmar.limits.available_memory", lambda: 10**8)
+    monkeypatch.setattr("cbctmar.runtime.limits.available_memory", lambda: 10**8)
     with pytest.raises(InputError, match=r"needs 0\.4 GB"):
         read_scan(tmp_path / "a.npy")
 

@@ -8,9 +8,9 @@ import pytest
 from analytic import line_integrals
 from cbctmar.io.scans import read_scan
 from cbctmar.methods import MethodOptions, make_projector, make_segmenter
-from cbctmar.reconstruction.fdk import fdk
-from cbctmar.reconstruction.field_of_view import default_grid
 from cbctmar.segmentation.margin import with_margin
+from cbctmar.tomography.fdk import fdk
+from cbctmar.tomography.field_of_view import default_grid
 
 MOUNT_COLUMNS = 20
 """Opaque parts of the mount, which look like screw heads, reach this far into the views."""

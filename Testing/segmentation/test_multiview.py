@@ -7,8 +7,8 @@ from analytic import ASYMMETRIC, MU_WATER, circle, line_integrals, scan_of
 from cbctmar.errors import Cancelled, InputError
 from cbctmar.methods import MethodOptions, make_segmenter
 from cbctmar.scan import Scan
+from cbctmar.segmentation.classical.mmar import refined
 from cbctmar.segmentation.margin import with_margin
-from cbctmar.segmentation.mmar import refined
 from cbctmar.segmentation.shadows import Shadows
 from cbctmar.segmentation.unet import Unet
 from cbctmar_training.evaluation.metrics import segmentation_scores

@@ -11,8 +11,8 @@ from analytic import circle
 from cbctmar.errors import InputError
 from cbctmar.grid import Grid
 from cbctmar.methods import make_projector
-from cbctmar.reconstruction.fdk import fdk
-from cbctmar.reconstruction.field_of_view import Coverage
+from cbctmar.tomography.fdk import fdk
+from cbctmar.tomography.field_of_view import Coverage
 from cbctmar_training.simulation.monte_carlo import expose
 from cbctmar_training.simulation.physics import ENERGIES_KEV
 from cbctmar_training.simulation.sample import Sample

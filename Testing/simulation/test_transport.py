@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from analytic import circle
-from cbctmar import progress
 from cbctmar.methods import make_projector
+from cbctmar.runtime import progress
 from cbctmar_training.simulation import monte_carlo
 from cbctmar_training.simulation.fast import Beam, draw_energy
 from cbctmar_training.simulation.paths import RayTracer

@@ -10,7 +10,7 @@ import torch
 import cbctmar
 from cbctmar.methods import MethodOptions
 from cbctmar.networks.weights import read_network
-from cbctmar.reconstruction.field_of_view import default_grid
+from cbctmar.tomography.field_of_view import default_grid
 from cbctmar_cli.main import main
 from cbctmar_training.evaluation.cases import Case
 from cbctmar_training.papers import inpainting, segmentation

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from cbctmar.errors import InputError
-from cbctmar.progress import silent
+from cbctmar.runtime.progress import silent
 from cbctmar_training.training import derived, forked_workers
 from cbctmar_training.training.batches import Pool
 from cbctmar_training.training.spawned_workers import each_done

@@ -10,7 +10,7 @@ from cbctmar.geometry import Geometry
 from cbctmar.io.atomic import atomic_path
 from cbctmar.io.outputs import Outputs, check_writable
 from cbctmar.io.scans import write_scan
-from cbctmar.progress import Progress, silent
+from cbctmar.runtime.progress import Progress, silent
 from cbctmar.scan import Scan
 
 from .simulation.scanner import Scanner

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from uuid import uuid4
 
 from ..errors import Cancelled, InputError
-from ..limits import available_memory
-from ..progress import thread_count
+from ..runtime.limits import available_memory
+from ..runtime.progress import thread_count
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")

@@ -20,7 +20,7 @@ from ..io.image_files import is_image_file
 from ..io.image_headers import IMAGE_FORMATS, storage_of
 from ..io.scans import input_files
 from ..io.text import is_number
-from ..limits import MAX_CASES
+from ..runtime.limits import MAX_CASES
 from .columns import NAME_COLUMNS, SOURCE_COLUMNS, Column, path_in
 from .record import EARLIER, RECORD
 from .spreadsheet import read_rows

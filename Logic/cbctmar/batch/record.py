@@ -17,7 +17,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..io.atomic import move_together, new_folder
-from ..limits import MAX_REPORT_BYTES
+from ..runtime.limits import MAX_REPORT_BYTES
 
 RECORD, EARLIER = "batch-record.json", "earlier-"
 

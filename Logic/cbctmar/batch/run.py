@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..failures import explain
 from ..io.outputs import check_writable
 from ..io.picture import contact_sheet, write_picture
 from ..methods import MethodOptions
-from ..progress import Progress, silent
+from ..runtime.failures import explain
+from ..runtime.progress import Progress, silent
 from .case import PICTURE, clear_of_others, correct_case
 from .cluster import run_all
 from .cohort import Case, read_cohort

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..errors import InputError
 from ..io.atomic import atomic_path
 from ..io.text import read_text
-from ..limits import MAX_CASES, MAX_TABLE_BYTES, MAX_TABLE_COLUMNS
+from ..runtime.limits import MAX_CASES, MAX_TABLE_BYTES, MAX_TABLE_COLUMNS
 
 _DELIMITERS = ",;\t"
 _TITLE_LINES = 20

@@ -7,9 +7,9 @@ import numpy as np
 
 from ..arrays import Kind, as_tensor, like, on_gpu, unwraps_cpu_tensors
 from ..boxes import bounding_box
-from ..jit import kernel
 from ..methods import MethodOptions
-from ..progress import Progress, run_threaded, silent
+from ..runtime.jit import kernel
+from ..runtime.progress import Progress, run_threaded, silent
 from ..scan import Scan
 
 _SWEEPS, _MOST_SWEEPS = 16, 128

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from ..arrays import as_numpy, like
 from ..boxes import bounding_box
-from ..progress import Progress, tracked
+from ..runtime.progress import Progress, tracked
 
 PIXELS_AT_ONCE = 2**27
 

@@ -12,10 +12,10 @@ from ..geometry import Geometry
 from ..methods import MethodOptions, make_projector
 from ..networks.runtime import inference
 from ..networks.weights import load_network, role_of
-from ..progress import Progress, renamed, silent, tracked
-from ..reconstruction.upright import binning_for, lies_sideways
 from ..resampling import coarser, finer
+from ..runtime.progress import Progress, renamed, silent, tracked
 from ..scan import Scan
+from ..tomography.upright import binning_for, lies_sideways
 from .interpolation import interpolate
 from .prior import prior_voxel
 from .prior_search import CONTEXT, PriorSearch

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..boxes import bounding_box
-from ..progress import run_threaded
+from ..runtime.progress import run_threaded
 
 _AROUND = 16
 

@@ -10,9 +10,9 @@ from ..boxes import bounding_box
 from ..geometry import Geometry
 from ..grid import Grid
 from ..methods import Projector
-from ..reconstruction.field_of_view import Coverage
-from ..reconstruction.shadows import heights_reached
-from ..reconstruction.upright import squared_up
+from ..tomography.field_of_view import Coverage
+from ..tomography.shadows import heights_reached
+from ..tomography.upright import squared_up
 
 _VOXELS_ACROSS = 288
 _VIEWS_AT_ONCE = 48

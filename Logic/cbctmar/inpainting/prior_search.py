@@ -6,15 +6,15 @@ from torch import Tensor, nn
 
 from ..arrays import as_numpy, as_tensor
 from ..boxes import bounding_box
+from ..calibration.hounsfield import water_attenuation
 from ..methods import Inpainter, Projector
 from ..networks.slabs import run_in_slabs
-from ..progress import Progress, renamed, silent, tracked
-from ..reconstruction.fdk import fdk
-from ..reconstruction.field_of_view import Coverage
-from ..reconstruction.hounsfield import water_attenuation
-from ..reconstruction.shadows import hidden_share
 from ..resampling import finer
+from ..runtime.progress import Progress, renamed, silent, tracked
 from ..scan import Scan
+from ..tomography.fdk import fdk
+from ..tomography.field_of_view import Coverage
+from ..tomography.shadows import hidden_share
 from .interpolation import interpolate
 from .prior import is_truncated, prior_grid, projected_around
 from .under_metal import UnderMetal

@@ -14,8 +14,8 @@ from ..boxes import bounding_box
 from ..geometry import Geometry
 from ..grid import Grid
 from ..methods import Projector
-from ..progress import Progress, silent, tracked
-from ..reconstruction.fdk import fdk
+from ..runtime.progress import Progress, silent, tracked
+from ..tomography.fdk import fdk
 from .local_sums import LocalSums
 from .prior import projected_around
 

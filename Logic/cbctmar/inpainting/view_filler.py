@@ -12,10 +12,10 @@ from torch.nn import functional
 from ..networks.first_guess import PIXEL_MM, FirstGuess
 from ..networks.view_inpainter import ViewInpainter
 from ..networks.weights import load_network
-from ..progress import Progress, silent, tracked
-from ..reconstruction.upright import squared_up
 from ..resampling import coarser
+from ..runtime.progress import Progress, silent, tracked
 from ..scan import Scan
+from ..tomography.upright import squared_up
 from .interpolation import interpolate
 from .tiles import refill
 

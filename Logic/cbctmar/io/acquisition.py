@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ..geometry import Geometry
-from ..progress import Progress
+from ..runtime.progress import Progress
 
 
 @dataclass(frozen=True)

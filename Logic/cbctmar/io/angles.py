@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError
-from ..limits import MAX_VIEWS
+from ..runtime.limits import MAX_VIEWS
 from .text import is_number, parse_number, read_text, refuse_excess
 
 _MOST_CELLS_A_VIEW = 16

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ..calibration.alignment import GOOD_MATCH, Alignment, align
+from ..calibration.axis import lies_horizontally
+from ..calibration.closure import repeats_first_view, stops_short, views_per_turn
+from ..calibration.opposite_rays import is_full_turn
+from ..calibration.order import jumps
 from ..errors import InputError
 from ..geometry import Geometry
-from ..preprocessing.alignment import GOOD_MATCH, Alignment, align
-from ..preprocessing.axis import lies_horizontally
-from ..preprocessing.closure import repeats_first_view, stops_short, views_per_turn
-from ..preprocessing.opposite_rays import is_full_turn
-from ..preprocessing.order import jumps
-from ..progress import Progress
+from ..runtime.progress import Progress
 from .acquisition import Settings
 from .choices import AXES
 from .circle import Circle, direction_of

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError
-from ..limits import MAX_VIEWS, check_scan_size
-from ..progress import Progress, run_threaded, silent
+from ..runtime.limits import MAX_VIEWS, check_scan_size
+from ..runtime.progress import Progress, run_threaded, silent
 from .acquisition import Views
 from .atomic import is_litter
 from .raw import RAW_SUFFIXES, open_raw

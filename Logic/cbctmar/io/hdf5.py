@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..limits import MAX_VIEWS, check_scan_size
-from ..progress import Progress, tracked
+from ..runtime.limits import MAX_VIEWS, check_scan_size
+from ..runtime.progress import Progress, tracked
 from .acquisition import Acquisition, Settings, Views
 from .folders import FIELD_NAME, view_files
 from .scanners.layout import files_like

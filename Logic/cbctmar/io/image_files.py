@@ -16,7 +16,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from ..errors import InputError
-from ..limits import check_scan_size
+from ..runtime.limits import check_scan_size
 from .atomic import PathLike, atomic_path
 from .image_headers import IMAGE_FORMATS, Storage, image_suffix, storage_of
 from .raw_nrrd import write_raw_nrrd

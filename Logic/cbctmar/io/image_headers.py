@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InputError
-from ..limits import MAX_HEADER_BYTES, MAX_HEADER_LINES
+from ..runtime.limits import MAX_HEADER_BYTES, MAX_HEADER_LINES
 
 IMAGE_FORMATS = {
     ".nrrd": "NrrdImageIO",

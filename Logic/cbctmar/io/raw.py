@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError
-from ..limits import check_scan_size
-from ..progress import Progress, run_threaded
+from ..runtime.limits import check_scan_size
+from ..runtime.progress import Progress, run_threaded
 from .acquisition import Views
 from .stack_files import READING, allocate, decoding
 

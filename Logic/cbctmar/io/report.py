@@ -17,7 +17,7 @@ import numpy as np
 
 from .. import __version__
 from ..errors import InputError
-from ..limits import MAX_REPORT_BYTES
+from ..runtime.limits import MAX_REPORT_BYTES
 from .atomic import atomic_path
 from .image_headers import IMAGE_FORMATS
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..geometry import Geometry
-from ..limits import MAX_VIEWS
+from ..runtime.limits import MAX_VIEWS
 from .acquisition import Views
 from .scanners.orbits import rotation
 from .text import is_number, parse_number, read_xml

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from ..calibration.attenuation import to_line_integrals
+from ..calibration.axis import lies_horizontally
+from ..calibration.rings import remove_rings
+from ..calibration.unscaling import unscale
+from ..calibration.usable import fill, usable_box, usable_in_integrals, usable_off_axis
+from ..calibration.values import is_scaled
 from ..errors import InputError
 from ..geometry import Geometry
-from ..preprocessing.attenuation import to_line_integrals
-from ..preprocessing.axis import lies_horizontally
-from ..preprocessing.rings import remove_rings
-from ..preprocessing.unscaling import unscale
-from ..preprocessing.usable import fill, usable_box, usable_in_integrals, usable_off_axis
-from ..preprocessing.values import is_scaled
-from ..progress import Progress, silent
 from ..reporting import logger
+from ..runtime.progress import Progress, silent
 from ..scan import Scan
 from . import scan_toml
 from .acquisition import Field, Settings, Views

@@ -6,9 +6,9 @@ from typing import Any
 
 import SimpleITK as sitk
 
-from ..limits import MAX_VOLUME_SIDE
-from ..preprocessing.values import are_slices
-from ..progress import silent
+from ..calibration.values import are_slices
+from ..runtime.limits import MAX_VOLUME_SIDE
+from ..runtime.progress import silent
 from .dicom.sniff import is_zip
 from .image_files import is_image_file, read_header
 from .image_headers import storage_of

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import Cancelled, InputError
-from ..limits import check_memory, check_scan_size
-from ..progress import Progress, run_threaded, tracked
+from ..runtime.limits import check_memory, check_scan_size
+from ..runtime.progress import Progress, run_threaded, tracked
 from .acquisition import Views
 from .image_headers import IMAGE_FORMATS, Storage, storage_of
 

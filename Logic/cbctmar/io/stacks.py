@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError
-from ..progress import silent
+from ..runtime.progress import silent
 from ..scan import Scan
 from .acquisition import Views
 from .atomic import atomic_path

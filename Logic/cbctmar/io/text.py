@@ -9,7 +9,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ..errors import InputError
-from ..limits import MAX_VIEWS
+from ..runtime.limits import MAX_VIEWS
 
 MAX_TEXT_BYTES = 16 * 2**20
 

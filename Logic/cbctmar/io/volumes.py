@@ -8,8 +8,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from ..errors import InputError
-from ..limits import check_memory, check_volume_size
-from ..progress import Progress, silent
+from ..runtime.limits import check_memory, check_volume_size
+from ..runtime.progress import Progress, silent
 from .atomic import PathLike, is_litter, refuse_occupied, refuse_overwriting
 from .dicom.sniff import is_dicom, is_scan_file, is_zip
 from .image_files import is_image_file, read_header, read_image, voxel_bytes, write_image

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from scipy import ndimage
 
-from ..jit import kernel
+from ..runtime.jit import kernel
 
 DIRECTIONS = np.array(
     [(1, 0), (0, 1), (1, 1), (1, -1), (2, 1), (2, -1), (1, 2), (1, -2), (4, 1), (4, -1), (8, 1), (8, -1)]

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..progress import run_threaded
+from ..runtime.progress import run_threaded
 from .chords import CONTRAST, CUES, GUESSES, describe
 from .runtime import inference
 

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from ..arrays import Kind, as_tensor, like
-from ..progress import Progress, silent, tracked
+from ..runtime.progress import Progress, silent, tracked
 from .runtime import inference
 
 _VALUES_AT_ONCE = 40_000_000

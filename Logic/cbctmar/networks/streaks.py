@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..boxes import bounding_box
-from ..reconstruction.slice_radon import SliceRadon, radon_pair
+from ..tomography.slice_radon import SliceRadon, radon_pair
 from .slice_unet import SliceUnet, channels, grown, softened
 
 MULTIPLE = 32

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from ..geometry import Geometry
 from ..grid import Grid
-from ..jit import kernel
+from ..runtime.jit import kernel
 from .margin import grown
 from .shadows import RIM, Shadows
 from .votes import Cells, evenly

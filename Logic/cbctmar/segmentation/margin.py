@@ -7,7 +7,7 @@ import numpy as np
 from ..arrays import on_gpu, unwraps_cpu_tensors
 from ..boxes import bounding_box
 from ..geometry import Geometry
-from ..progress import run_threaded
+from ..runtime.progress import run_threaded
 
 _MARGIN_MM = 0.3
 

@@ -10,11 +10,11 @@ from ..boxes import bounding_box
 from ..errors import InputError
 from ..geometry import Geometry
 from ..methods import MethodOptions, make_projector
-from ..progress import Progress, renamed, run_threaded, silent
-from ..reconstruction.fdk import fdk
-from ..reconstruction.field_of_view import Coverage, default_grid
+from ..runtime.progress import Progress, renamed, run_threaded, silent
 from ..scan import Scan
-from .cmar import project_mask
+from ..tomography.fdk import fdk
+from ..tomography.field_of_view import Coverage, default_grid
+from .classical.cmar import project_mask
 from .lookalikes import Fixtures, LongPaths, blades
 from .margin import grown, with_margin
 from .recovery import UNMISTAKABLE, recover, trusted

@@ -10,10 +10,10 @@ from ..boxes import bounding_box
 from ..geometry import Geometry
 from ..grid import Grid
 from ..methods import Projector
-from ..progress import Progress, renamed, run_threaded, tracked
-from ..reconstruction.fdk import fdk
-from ..reconstruction.field_of_view import Coverage
+from ..runtime.progress import Progress, renamed, run_threaded, tracked
 from ..scan import Scan
+from ..tomography.fdk import fdk
+from ..tomography.field_of_view import Coverage
 from .margin import grown
 from .shadows import Shadows
 from .votes import Ballot, Cells, evenly

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..boxes import bounding_box
-from ..jit import kernel
+from ..runtime.jit import kernel
 
 RIM = 2
 """A shadow's surroundings are read this many pixels outside it."""

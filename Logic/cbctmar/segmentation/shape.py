@@ -16,8 +16,8 @@ from ..geometry import Geometry
 from ..grid import Grid
 from ..methods import Projector
 from ..networks.slabs import run_in_slabs
-from ..reconstruction.shadows import hidden_share
 from ..resampling import coarser, finer
+from ..tomography.shadows import hidden_share
 
 METAL_SHARE = 0.4
 """A voxel is metal from this share up, a little under half so that thin wires stay whole."""

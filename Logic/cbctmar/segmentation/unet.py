@@ -11,7 +11,7 @@ from ..methods import MethodOptions
 from ..networks.fast_unet import GREY_PEAK, HIGHEST_PEAK
 from ..networks.runtime import device_of, inference
 from ..networks.weights import load_network
-from ..progress import Progress, silent, tracked
+from ..runtime.progress import Progress, silent, tracked
 from ..scan import Scan
 
 SHIPPED_WEIGHTS = "fast-unet"

@@ -5,8 +5,8 @@ import numpy as np
 from ..geometry import Geometry
 from ..grid import Grid
 from ..methods import Projector, Views
-from ..progress import Progress, renamed, silent
-from ..reconstruction.shadows import all_ones
+from ..runtime.progress import Progress, renamed, silent
+from ..tomography.shadows import all_ones
 
 
 class Ballot:

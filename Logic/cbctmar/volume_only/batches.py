@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..networks.runtime import device_of, inference
-from ..progress import Progress, run_threaded, thread_count, tracked
+from ..runtime.progress import Progress, run_threaded, thread_count, tracked
 
 _PIXELS_AT_ONCE, _PIXELS_AT_ONCE_ON_GPU = 2 * 512**2, 16 * 512**2
 

@@ -9,15 +9,15 @@ import SimpleITK as sitk
 from ..errors import InputError
 from ..images import voxels_of
 from ..io.volumes import refuse_projections
-from ..limits import check_volume_size
 from ..masks import mask_on
 from ..methods import MethodOptions, make_projector
 from ..networks.runtime import device_of
 from ..networks.weights import load_network, role_of
-from ..preprocessing.grey_levels import GreyLevels
-from ..progress import Progress, renamed, silent
 from ..reporting import NO_METAL, timed, warn
 from ..result import Result
+from ..runtime.limits import check_volume_size
+from ..runtime.progress import Progress, renamed, silent
+from .grey_levels import GreyLevels
 from .removal import remove_streaks
 from .search import Unseen, bright_level, find_unseen, grade_voxels, mark_metal
 from .slices import Slices

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from ..boxes import bounding_box
-from ..limits import check_memory
-from ..progress import Progress, thread_count
 from ..resampling import coarser
+from ..runtime.limits import check_memory
+from ..runtime.progress import Progress, thread_count
 from .batches import each_batch
 from .reach import spread
 from .search import Unseen

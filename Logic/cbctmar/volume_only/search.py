@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from ..boxes import bounding_box
 from ..networks.streaks import MULTIPLE
-from ..progress import Progress
+from ..runtime.progress import Progress
 from .batches import each_batch
 from .evidence import is_proven
 from .reach import slices_in_reach

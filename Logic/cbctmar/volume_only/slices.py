@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..networks.streaks import MULTIPLE
-from ..preprocessing.grey_levels import GreyLevels, padding_of
+from .grey_levels import GreyLevels, padding_of
 from .reach import neighbour_step
 
 Window = tuple[range, range]

@@ -12,12 +12,12 @@ from zipfile import BadZipFile
 import numpy as np
 from scipy import ndimage
 
+from cbctmar.calibration.hounsfield import to_hu
 from cbctmar.grid import Grid
 from cbctmar.io.atomic import atomic_path
 from cbctmar.methods import make_projector
-from cbctmar.reconstruction.fdk import fdk
-from cbctmar.reconstruction.hounsfield import to_hu
 from cbctmar.resampling import coarser
+from cbctmar.tomography.fdk import fdk
 
 from ..simulation.phantom import MetalPart
 from ..simulation.sample import Sample

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from cbctmar.calibration.hounsfield import to_hu
 from cbctmar.grid import Grid
 from cbctmar.io.scans import read_scan
 from cbctmar.methods import make_projector
-from cbctmar.progress import Progress
-from cbctmar.reconstruction.fdk import fdk
-from cbctmar.reconstruction.field_of_view import default_grid
-from cbctmar.reconstruction.hounsfield import to_hu
+from cbctmar.runtime.progress import Progress
+from cbctmar.tomography.fdk import fdk
+from cbctmar.tomography.field_of_view import default_grid
 
 from ..simulation.implants.orthopaedic import bone_screw
 from ..simulation.implants.voxels import voxelise

@@ -10,7 +10,7 @@ from skimage.filters import threshold_multiotsu
 
 from cbctmar.errors import InputError
 from cbctmar.methods import MethodOptions, make_segmenter
-from cbctmar.progress import Progress, silent, tracked
+from cbctmar.runtime.progress import Progress, silent, tracked
 from cbctmar.scan import Scan
 
 from ..simulation.radiographs import Radiograph, is_held_out, radiograph_files, read_radiograph

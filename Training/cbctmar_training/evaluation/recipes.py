@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from cbctmar.geometry import Geometry
-from cbctmar.progress import Progress
+from cbctmar.runtime.progress import Progress
 
 from ..simulation.implants import Implant
 from ..simulation.phantom import Phantom

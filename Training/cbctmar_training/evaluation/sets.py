@@ -6,8 +6,8 @@ from pathlib import Path
 
 from cbctmar.errors import InputError
 from cbctmar.grid import Grid
-from cbctmar.progress import Progress, renamed, silent
-from cbctmar.reconstruction.field_of_view import default_grid
+from cbctmar.runtime.progress import Progress, renamed, silent
+from cbctmar.tomography.field_of_view import default_grid
 
 from ..simulation.sample import Sample
 from .cases import Case, distance_from, read_arrays, write_arrays

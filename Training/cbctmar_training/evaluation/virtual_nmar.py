@@ -6,9 +6,9 @@ import cbctmar
 from cbctmar.boxes import bounding_box
 from cbctmar.grid import Grid
 from cbctmar.methods import make_projector
-from cbctmar.reconstruction.fdk import fdk
-from cbctmar.segmentation.cmar import project_mask
+from cbctmar.segmentation.classical.cmar import project_mask
 from cbctmar.segmentation.margin import with_margin
+from cbctmar.tomography.fdk import fdk
 
 _WATER = 0.02  # per mm
 

@@ -14,7 +14,7 @@ from scipy import ndimage
 import cbctmar
 from cbctmar.errors import InputError
 from cbctmar.methods import MethodOptions
-from cbctmar.progress import Progress, tracked
+from cbctmar.runtime.progress import Progress, tracked
 
 from .hybrids import HYBRIDS
 from .metrics import Regions, harm_scores, teeth_scores

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from cbctmar.calibration.hounsfield import to_hu
 from cbctmar.grid import Grid
 from cbctmar.inpainting.view_filler import ViewFiller, shipped_first_guess
 from cbctmar.methods import Inpainter, MethodOptions, make_inpainter, make_projector
-from cbctmar.reconstruction.fdk import fdk
-from cbctmar.reconstruction.hounsfield import to_hu
 from cbctmar.segmentation.margin import with_margin
+from cbctmar.tomography.fdk import fdk
 
 from ..evaluation.cases import Case
 from ..evaluation.metrics import trace_scores

@@ -7,7 +7,7 @@ from typing import Any
 
 from cbctmar.io.atomic import atomic_path
 from cbctmar.networks.weights import pack_weights
-from cbctmar.progress import Progress, renamed, silent
+from cbctmar.runtime.progress import Progress, renamed, silent
 
 from ..evaluation.cases import Case
 from ..evaluation.sets import case_names, load_cases

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from cbctmar.jit import kernel
 from cbctmar.resampling import coarser
+from cbctmar.runtime.jit import kernel
 
 from .silhouettes import Pose, log_uniform
 

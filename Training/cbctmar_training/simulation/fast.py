@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from cbctmar.jit import kernel
+from cbctmar.runtime.jit import kernel
 
 from .paths import MetalPaths
 from .physics import ENERGIES_KEV, physics_table

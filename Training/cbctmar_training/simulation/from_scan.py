@@ -8,13 +8,13 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 from cbctmar import pipeline
+from cbctmar.calibration.hounsfield import water_attenuation
 from cbctmar.grid import Grid
 from cbctmar.images import grid_of
 from cbctmar.methods import make_projector
-from cbctmar.progress import Progress, silent
-from cbctmar.reconstruction.hounsfield import water_attenuation
+from cbctmar.runtime.progress import Progress, silent
 from cbctmar.scan import Scan
-from cbctmar.segmentation.cmar import project_mask
+from cbctmar.segmentation.classical.cmar import project_mask
 from cbctmar.segmentation.margin import with_margin
 
 from .phantom import MetalPart, Phantom

@@ -14,7 +14,7 @@ from cbctmar import __version__
 from cbctmar.batch.cluster import run_all
 from cbctmar.errors import InputError
 from cbctmar.io.atomic import atomic_path, refuse_occupied, refuse_overwriting
-from cbctmar.progress import Progress, silent
+from cbctmar.runtime.progress import Progress, silent
 
 from .dataset import MANIFEST, Entry, read_dataset, read_manifest
 from .implants import KINDS, random_implant

@@ -5,8 +5,8 @@ from threading import Lock
 import numpy as np
 
 from cbctmar.geometry import Geometry
-from cbctmar.jit import kernel
-from cbctmar.progress import Progress, run_threaded, silent
+from cbctmar.runtime.jit import kernel
+from cbctmar.runtime.progress import Progress, run_threaded, silent
 
 from .transport import follow_photons
 from .world import World

@@ -8,7 +8,7 @@ import numpy as np
 
 from cbctmar.errors import InputError
 from cbctmar.geometry import Geometry
-from cbctmar.limits import check_memory, check_scan_size
+from cbctmar.runtime.limits import check_memory, check_scan_size
 
 from .anatomy.lesions import add_lesions
 from .implants import DENTAL_KINDS, Implant

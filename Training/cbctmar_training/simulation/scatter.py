@@ -6,8 +6,8 @@ import numpy as np
 from scipy import ndimage
 
 from cbctmar.geometry import Geometry
-from cbctmar.jit import kernel
-from cbctmar.progress import run_threaded
+from cbctmar.runtime.jit import kernel
+from cbctmar.runtime.progress import run_threaded
 
 from .phantom import Phantom
 from .transport import follow_photons

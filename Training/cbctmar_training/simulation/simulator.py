@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from cbctmar.errors import InputError
-from cbctmar.limits import check_memory
 from cbctmar.methods import make_projector
-from cbctmar.progress import Progress, renamed, run_threaded, silent
+from cbctmar.runtime.limits import check_memory
+from cbctmar.runtime.progress import Progress, renamed, run_threaded, silent
 
 from .detector import Detector
 from .fast import Beam, draw_energy

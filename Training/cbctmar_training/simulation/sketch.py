@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cbctmar.jit import kernel
+from cbctmar.runtime.jit import kernel
 
 from .silhouettes import Pose
 

@@ -7,7 +7,7 @@ place of water and then grows denser. The metal class becomes `MetalPart`s; see 
 
 import numpy as np
 
-from cbctmar.jit import kernel
+from cbctmar.runtime.jit import kernel
 
 AIR_BELOW_HU = -500.0
 BONE_FROM_HU = 500.0

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from cbctmar.geometry import Geometry
-from cbctmar.jit import kernel
+from cbctmar.runtime.jit import kernel
 
 from .physics import ANGLE_NODES, ELECTRON_KEV, ENERGIES_KEV, MATERIALS, PhysicsTable, physics_table
 from .tissue import water_and_bone

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from cbctmar.grid import Grid
-from cbctmar.jit import kernel
+from cbctmar.runtime.jit import kernel
 
 from .phantom import MetalPart
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from cbctmar.boxes import bounding_box
 from cbctmar.grid import Grid
-from cbctmar.jit import kernel
+from cbctmar.runtime.jit import kernel
 
 from .phantom import Phantom
 from .physics import MATERIALS

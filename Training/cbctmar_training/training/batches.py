@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from cbctmar.errors import InputError
-from cbctmar.limits import check_memory
-from cbctmar.progress import Progress
+from cbctmar.runtime.limits import check_memory
+from cbctmar.runtime.progress import Progress
 
 from .forked_workers import Groups, made_ahead
 from .process_pools import usual_workers

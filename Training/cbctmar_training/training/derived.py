@@ -12,8 +12,8 @@ import torch
 
 from cbctmar.errors import InputError
 from cbctmar.io.atomic import atomic_path
-from cbctmar.limits import available_memory
-from cbctmar.progress import thread_count
+from cbctmar.runtime.limits import available_memory
+from cbctmar.runtime.progress import thread_count
 
 from ..simulation.dataset import Entry
 from ..simulation.sample import Sample

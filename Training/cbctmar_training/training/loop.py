@@ -16,7 +16,7 @@ from cbctmar.errors import Cancelled, InputError
 from cbctmar.io.atomic import atomic_path, refuse_overwriting
 from cbctmar.networks.runtime import inference
 from cbctmar.networks.weights import Blueprint, read_network, read_tensors, save_network, write_tensors
-from cbctmar.progress import Progress, silent
+from cbctmar.runtime.progress import Progress, silent
 
 from .batches import Pool, batches
 from .learner import Learner

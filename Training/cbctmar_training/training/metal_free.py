@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from cbctmar.calibration.hounsfield import to_hu
 from cbctmar.errors import InputError
 from cbctmar.methods import make_projector
-from cbctmar.reconstruction.fdk import fdk
-from cbctmar.reconstruction.field_of_view import default_grid
-from cbctmar.reconstruction.hounsfield import to_hu
+from cbctmar.tomography.fdk import fdk
+from cbctmar.tomography.field_of_view import default_grid
 
 from ..simulation.anatomy.ct import Ct, as_ct, find_ct, read_ct
 from ..simulation.dataset import MANIFEST, Entry, read_dataset

@@ -12,10 +12,10 @@ from cbctmar.inpainting.interpolation import interpolate
 from cbctmar.methods import make_projector
 from cbctmar.networks.runtime import device_of
 from cbctmar.networks.weights import Blueprint
-from cbctmar.reconstruction.fdk import fdk
-from cbctmar.reconstruction.field_of_view import default_grid
 from cbctmar.segmentation.margin import with_margin
 from cbctmar.segmentation.shape import metal_box, shadow
+from cbctmar.tomography.fdk import fdk
+from cbctmar.tomography.field_of_view import default_grid
 
 from ..simulation.sample import Sample
 from .derived import derived

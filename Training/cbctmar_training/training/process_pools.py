@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from cbctmar.errors import InputError
-from cbctmar.progress import thread_count
+from cbctmar.runtime.progress import thread_count
 
 
 def usual_workers() -> int:

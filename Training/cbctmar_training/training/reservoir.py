@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cbctmar.limits import available_memory
+from cbctmar.runtime.limits import available_memory
 
 from .forked_workers import made_ahead
 from .process_pools import usual_workers

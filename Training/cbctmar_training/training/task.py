@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from cbctmar.networks.weights import Blueprint
-from cbctmar.progress import Progress, silent
+from cbctmar.runtime.progress import Progress, silent
 
 from .settings import Settings
 

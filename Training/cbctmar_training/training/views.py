@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cbctmar.errors import InputError
-from cbctmar.progress import thread_count
+from cbctmar.runtime.progress import thread_count
 
 from ..simulation.dataset import Entry, read_dataset
 from ..simulation.sample import Sample

@@ -18,7 +18,7 @@ from pydicom.multival import MultiValue
 from pydicom.pixels import get_decoder, pixel_array
 
 from ...errors import Cancelled, InputError
-from ...limits import check_unpacked_size
+from ...runtime.limits import check_unpacked_size
 from .listing import File, Member, size_of
 from .sniff import is_dicom
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from ...errors import InputError
-from ...limits import MAX_FILES, MAX_ZIP_INDEX_BYTES, check_unpacked_size
+from ...runtime.limits import MAX_FILES, MAX_ZIP_INDEX_BYTES, check_unpacked_size
 from ..atomic import is_litter
 from .sniff import is_zip
 

@@ -10,8 +10,8 @@ from pydicom.pixels import apply_modality_lut
 
 from ...errors import InputError
 from ...geometry import Geometry
-from ...limits import check_scan_size
-from ...progress import Progress
+from ...runtime.limits import check_scan_size
+from ...runtime.progress import Progress
 from ..acquisition import Acquisition, Settings
 from ..scanners.frames import common_shape, views_of
 from ..scanners.orbits import about_z, as_displayed, rotation

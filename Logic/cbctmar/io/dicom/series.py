@@ -13,8 +13,8 @@ import numpy as np
 from pydicom import Dataset
 
 from ...errors import InputError
-from ...limits import MAX_FILES, check_volume_size
-from ...progress import Progress, silent, tracked
+from ...runtime.limits import MAX_FILES, check_volume_size
+from ...runtime.progress import Progress, silent, tracked
 from ..atomic import is_litter
 from .files import damaged, frame_count, frame_value, image_tags, path_of, read_tags, reading, unusable
 from .listing import File, files_at

@@ -9,8 +9,8 @@ from pydicom import Dataset
 from pydicom.pixels import apply_modality_lut
 
 from ...errors import InputError
-from ...limits import check_memory, check_volume_size
-from ...progress import Progress, silent
+from ...runtime.limits import check_memory, check_volume_size
+from ...runtime.progress import Progress, silent
 from .files import check_pixels, path_of, read_frames, reading, rescale_of, stated_rescale, unusable
 from .identity import UNSETTLED
 from .series import Series, Slice

@@ -11,7 +11,7 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.valuerep import format_number_as_ds
 
 from ...errors import InputError
-from ...progress import Progress, silent, tracked
+from ...runtime.progress import Progress, silent, tracked
 from ..atomic import PathLike, atomic_path
 from .files import discreetly
 from .identity import derived_identity, item

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError
-from ...limits import check_scan_size
-from ...progress import Progress
+from ...runtime.limits import check_scan_size
+from ...runtime.progress import Progress
 from ..acquisition import Views
 from ..stack_files import READING, allocate
 

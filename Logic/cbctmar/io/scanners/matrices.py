@@ -7,7 +7,7 @@ import numpy as np
 
 from ...errors import InputError
 from ...geometry import Geometry
-from ...limits import check_scan_size
+from ...runtime.limits import check_scan_size
 from ..acquisition import Views
 from ..text import is_number, parse_number, read_text, refuse_excess
 from .orbits import about_z

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cbctmar.grid import Grid
-from cbctmar.jit import kernel
+from cbctmar.runtime.jit import kernel
 
 from ..solids import Solid
 

@@ -15,7 +15,7 @@ from cbctmar.grid import Grid
 from cbctmar.io.dicom.sniff import is_dicom
 from cbctmar.io.image_files import is_image_file
 from cbctmar.io.volumes import read_volume
-from cbctmar.jit import kernel
+from cbctmar.runtime.jit import kernel
 
 from .canvas import grid_around, regrid, resample
 

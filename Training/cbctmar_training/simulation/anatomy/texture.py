@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from cbctmar.grid import Grid
-from cbctmar.jit import kernel
+from cbctmar.runtime.jit import kernel
 
 
 def add_trabeculae(rng: np.random.Generator, hu: np.ndarray, grid: Grid) -> None:

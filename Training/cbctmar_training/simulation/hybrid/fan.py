@@ -7,10 +7,10 @@ import numpy as np
 
 from cbctmar.geometry import Geometry
 from cbctmar.grid import Grid
-from cbctmar.jit import kernel
 from cbctmar.methods import Views
-from cbctmar.progress import Progress, silent
-from cbctmar.reconstruction.simd import LANES, add_resampled, aligned_zeros, whole_vectors
+from cbctmar.runtime.jit import kernel
+from cbctmar.runtime.progress import Progress, silent
+from cbctmar.tomography.simd import LANES, add_resampled, aligned_zeros, whole_vectors
 
 
 class FanProjector:

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from cbctmar.grid import Grid
 from cbctmar.methods import Projector, make_projector
-from cbctmar.reconstruction.fdk import fdk
+from cbctmar.tomography.fdk import fdk
 
 from ..paths import window_of
 from ..phantom import MetalPart

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..geometry import Geometry
-from ..progress import Progress, run_threaded
+from ..runtime.progress import Progress, run_threaded
 from .axis import near_axis
 from .blocks import despeckled, spread, windows
 

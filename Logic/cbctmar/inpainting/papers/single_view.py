@@ -4,13 +4,13 @@ from typing import cast
 
 import numpy as np
 
-from ..errors import InputError
-from ..methods import MethodOptions
-from ..networks.view_inpainter import ViewInpainter
-from ..networks.weights import load_network
-from ..progress import Progress, silent
-from ..scan import Scan
-from .view_filler import ViewFiller
+from ...errors import InputError
+from ...methods import MethodOptions
+from ...networks.view_inpainter import ViewInpainter
+from ...networks.weights import load_network
+from ...runtime.progress import Progress, silent
+from ...scan import Scan
+from ..view_filler import ViewFiller
 
 
 class SingleView:

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..geometry import Geometry
-from ..progress import run_threaded
+from ..runtime.progress import run_threaded
 from .axis import lies_horizontally, near_axis
 from .blocks import spread
 from .defects import (

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from ..arrays import as_numpy, moved, store
-from ..boxes import bounding_box
-from ..geometry import Geometry
-from ..grid import Grid
-from ..limits import check_memory
-from ..methods import MethodOptions, Projector, make_projector
-from ..progress import Progress, renamed, silent
-from ..reconstruction.fdk import fdk
-from ..reconstruction.field_of_view import default_grid
-from ..reconstruction.hounsfield import to_hu, water_attenuation
-from ..scan import Scan
+from ...arrays import as_numpy, moved, store
+from ...boxes import bounding_box
+from ...calibration.hounsfield import to_hu, water_attenuation
+from ...geometry import Geometry
+from ...grid import Grid
+from ...methods import MethodOptions, Projector, make_projector
+from ...runtime.limits import check_memory
+from ...runtime.progress import Progress, renamed, silent
+from ...scan import Scan
+from ...tomography.fdk import fdk
+from ...tomography.field_of_view import default_grid
 from .metal_volume import grow_metal
 
 _VIEWS_AT_ONCE = 64

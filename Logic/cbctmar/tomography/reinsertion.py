@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from ..boxes import bounding_box
 from ..grid import Grid
-from ..progress import run_threaded
+from ..runtime.progress import run_threaded
 
 
 def put_back(corrected: np.ndarray, uncorrected: np.ndarray, metal: np.ndarray) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..progress import run_threaded
+from ..runtime.progress import run_threaded
 from .blocks import spread, windows
 
 _LEAST_SHARE = 0.005  # Of the pixels. Fewer are hot spots.

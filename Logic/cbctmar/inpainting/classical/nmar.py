@@ -3,13 +3,13 @@
 import numpy as np
 from scipy import ndimage
 
-from ..methods import MethodOptions, make_projector
-from ..progress import Progress, renamed, silent
-from ..reconstruction.fdk import fdk
-from ..reconstruction.hounsfield import water_attenuation
-from ..scan import Scan
-from .interpolation import interpolate
-from .prior import is_truncated, prior_grid, projected_around
+from ...calibration.hounsfield import water_attenuation
+from ...methods import MethodOptions, make_projector
+from ...runtime.progress import Progress, renamed, silent
+from ...scan import Scan
+from ...tomography.fdk import fdk
+from ..interpolation import interpolate
+from ..prior import is_truncated, prior_grid, projected_around
 
 _AIR_BELOW, _BONE_ABOVE = 0.5, 1.3  # times water: -500 and 300 HU
 _FLOOR = 0.5  # added to both sides of the ratio, which would otherwise be 0 / 0 in air

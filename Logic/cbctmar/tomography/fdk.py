@@ -10,8 +10,8 @@ from ..arrays import empty, like, moved, on_gpu, unwraps_cpu_tensors
 from ..geometry import Geometry
 from ..grid import Grid
 from ..methods import WINDOWS, Projector
-from ..progress import Progress, renamed, run_threaded, silent
 from ..resampling import coarser
+from ..runtime.progress import Progress, renamed, run_threaded, silent
 from .field_of_view import Coverage
 from .filtering import RampFilter
 from .upright import homographies, resampled, squared_geometry, squaring, upright

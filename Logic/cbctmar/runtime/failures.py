@@ -3,7 +3,7 @@
 import errno
 import os
 
-from .errors import InputError
+from ..errors import InputError
 
 
 def explain(error: BaseException) -> str:

@@ -11,7 +11,7 @@ from ..arrays import unwraps_cpu_tensors
 from ..geometry import Geometry
 from ..grid import Grid
 from ..methods import Views
-from ..progress import Progress, renamed, run_threaded, silent
+from ..runtime.progress import Progress, renamed, run_threaded, silent
 from .kernels import TILE, back_project_tile, forward_project_block, store_columns
 from .simd import GAP, aligned_zeros, whole_vectors
 from .upright import homographies, resampled, squared_geometry, squared_up, upright

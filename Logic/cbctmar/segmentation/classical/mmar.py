@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import ndimage
 
-from ..boxes import bounding_box
-from ..methods import MethodOptions
-from ..progress import Progress, renamed, run_threaded, silent
-from ..scan import Scan
+from ...boxes import bounding_box
+from ...methods import MethodOptions
+from ...runtime.progress import Progress, renamed, run_threaded, silent
+from ...scan import Scan
 from .cmar import Cmar
 
 REACH_MM = 2.5

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from ..boxes import bounding_box
+from ...boxes import bounding_box
 
 
 def grow_metal(hu: np.ndarray, seed_hu: float, grow_hu: float) -> np.ndarray:

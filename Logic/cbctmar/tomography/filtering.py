@@ -8,8 +8,8 @@ from scipy import fft
 from ..arrays import as_float32, library, like, on_gpu
 from ..errors import InputError
 from ..geometry import Geometry
-from ..jit import kernel
 from ..methods import WINDOWS
+from ..runtime.jit import kernel
 from .field_of_view import Coverage, fan_angles
 from .redundancy import redundancy
 

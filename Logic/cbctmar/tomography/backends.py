@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..geometry import Geometry
 from ..grid import Grid
 from ..methods import Projector
-from ..progress import Progress, renamed, silent
+from ..runtime.progress import Progress, renamed, silent
 from .astra import AstraProjector, why_unavailable
 from .cpu import CpuProjector
 

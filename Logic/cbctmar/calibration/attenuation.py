@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..geometry import Geometry
-from ..progress import Progress, run_threaded
+from ..runtime.progress import Progress, run_threaded
 from . import air
 from .blocks import thumbnails
 from .saturation import Saturation

@@ -7,12 +7,12 @@ import numpy as np
 from ..arrays import as_numpy, on_gpu
 from ..grid import Grid
 from ..methods import Projector
-from ..preprocessing.bridging import bridge_metal
-from ..progress import run_threaded
+from ..runtime.progress import run_threaded
 from ..scan import Scan
-from .fdk import fdk
-from .field_of_view import Coverage
-from .upright import squared_up
+from ..tomography.fdk import fdk
+from ..tomography.field_of_view import Coverage
+from ..tomography.upright import squared_up
+from .bridging import bridge_metal
 
 # Water's attenuation per mm by photon energy in keV (NIST, Hubbell and Seltzer).
 _ENERGIES = (15, 20, 30, 40, 50, 60, 80, 100, 150, 200)

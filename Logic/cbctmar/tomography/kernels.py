@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from ..jit import kernel
+from ..runtime.jit import kernel
 from .simd import GAP, LANES, add_resampled, prefetch
 
 TILE = 16

@@ -22,10 +22,10 @@ from ..arrays import (
 )
 from ..errors import InputError
 from ..geometry import Geometry
-from ..gpu_memory import GpuFull, if_it_fits, make_room
 from ..grid import Grid
 from ..methods import Views
-from ..progress import Progress, silent
+from ..runtime.gpu_memory import GpuFull, if_it_fits, make_room
+from ..runtime.progress import Progress, silent
 
 LARGEST_BLOCK_BYTES = 2**31
 """A job is halved until its views and its slab each fit in this, and again whenever the GPU fails."""

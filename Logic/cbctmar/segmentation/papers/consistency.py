@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from ..limits import check_memory
-from ..methods import MethodOptions, make_projector
-from ..progress import Progress, renamed, silent
-from ..reconstruction.field_of_view import default_grid
-from ..scan import Scan
-from .cmar import project_mask
-from .unet import Unet
-from .votes import Ballot
+from ...methods import MethodOptions, make_projector
+from ...runtime.limits import check_memory
+from ...runtime.progress import Progress, renamed, silent
+from ...scan import Scan
+from ...tomography.field_of_view import default_grid
+from ..classical.cmar import project_mask
+from ..unet import Unet
+from ..votes import Ballot
 
 AGREEMENT = 0.95
 QUORUM = 0.25

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from .errors import InputError
+from ..errors import InputError
 
 MAX_VIEWS = 20_000
 MAX_DETECTOR_SIDE = 16_384

@@ -10,16 +10,16 @@ import numpy as np
 import SimpleITK as sitk
 
 from ..arrays import Array, empty, on_gpu, store
+from ..calibration.hounsfield import estimate_water, to_hu
 from ..grid import Grid
 from ..images import blank_image, voxels_of
-from ..limits import available_memory, check_memory, check_volume_size
 from ..methods import Projector
-from ..progress import Progress
 from ..reporting import warn
+from ..runtime.limits import available_memory, check_memory, check_volume_size
+from ..runtime.progress import Progress
 from ..scan import Scan
 from .fdk import SLAB_BYTES, fdk
 from .field_of_view import Coverage, check_reconstructable, default_grid
-from .hounsfield import estimate_water, to_hu
 
 
 def planned_grid(

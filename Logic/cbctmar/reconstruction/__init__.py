@@ -1,1 +1,0 @@
-"""Projectors, FDK and Hounsfield units."""

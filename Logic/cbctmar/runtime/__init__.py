@@ -1,0 +1,1 @@
+"""Threads, memory, the GPU, progress and failures."""

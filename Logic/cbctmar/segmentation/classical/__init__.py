@@ -1,0 +1,1 @@
+"""Segmenters that threshold a volume."""

@@ -1,0 +1,1 @@
+"""Projectors, FDK and the field of view."""
