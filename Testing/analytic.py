@@ -44,3 +44,22 @@ def mean_near(image, point, radius=2.0):
     axes = zip(image.GetOrigin(), image.GetSpacing(), image.GetSize(), point, strict=True)
     x, y, z = ((origin + step * np.arange(n) - at) ** 2 for origin, step, n, at in axes)
     return float(sitk.GetArrayViewFromImage(image)[x + y[:, None] + z[:, None, None] <= radius**2].mean())
+
+
+def rod_paths(geometry, start, end, radius):
+    """The path lengths through a cylinder with flat ends, as the mean of four rays a pixel."""
+    rows, columns = ((np.arange(2 * n) + 0.5 - n) / 2 for n in geometry.shape)
+    length = np.linalg.norm(np.subtract(end, start))
+    axis, views = np.subtract(end, start) / length, np.zeros((len(geometry), *geometry.shape), np.float32)
+    for i, view in enumerate(views):
+        rays = geometry.detector[i] - geometry.source[i] + columns[:, None] * geometry.u[i]
+        rays = rays + rows[:, None, None] * geometry.v[i]
+        rays /= np.linalg.norm(rays, axis=-1, keepdims=True)
+        offset = geometry.source[i] - start
+        height, rise = offset @ axis, rays @ axis + 1e-12
+        a, b, c = 1 - rise**2, rays @ offset - rise * height, offset @ offset - height**2 - radius**2
+        root = np.sqrt(np.maximum(b**2 - a * c, 0))
+        low, high = np.sort([-height / rise, (length - height) / rise], axis=0)
+        paths = np.maximum(np.minimum((root - b) / a, high) - np.maximum((-root - b) / a, low), 0)
+        view[:] = paths.reshape(len(view), 2, -1, 2).mean(axis=(1, 3))
+    return views

@@ -28,7 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what to score").add_argument
     tasks = " ".join(f"{name}: {scored}." for name, scored in _TASKS.items())
     add("--task", choices=_TASKS, default="correct", help=f"(default: correct) {tasks}")
-    add("--set", choices=("test", "validation", "cylinder"), default="test", help="(default: test)")
+    add(
+        "--set",
+        choices=("test", "validation", "cylinder", "head-phantom"),
+        default="test",
+        help="(default: test)",
+    )
     add("--cases", nargs="+", metavar="NAME", help="names of cases, metal, or clean (default: all)")
     add(
         "--data",
@@ -69,7 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--against",
         type=options.path,
         metavar="PROGRAM",
-        help="another cbctmar, for the tasks on real volumes",
+        help="another cbctmar, such as an earlier release, to score too",
     )
     options.add_backend(parser)
     parser.add_argument(
@@ -126,8 +131,6 @@ def _score_set(arguments: argparse.Namespace, tuning: MethodOptions, progress: P
         return evaluate_volumes(
             *chosen, **places, options=tuning, sheet=sheet, progress=progress
         ), sheet.picture()
-    if arguments.against:
-        raise InputError(f"--against serves only the tasks {', '.join(VOLUME_TASKS)}.")
     names = arguments.cases or {"inpaint": ["metal"], "lesions": ["lesions"]}.get(arguments.task)
     rows = evaluate(
         load_cases(arguments.set, names, data=arguments.data, cache=arguments.cache, progress=progress),
@@ -138,6 +141,7 @@ def _score_set(arguments: argparse.Namespace, tuning: MethodOptions, progress: P
         margin=arguments.margin,
         frequency_split=arguments.frequency_split,
         sheet=sheet,
+        against=arguments.against,
     )
     if not rows:
         raise InputError(f"The task '{arguments.task}' has nothing to score in those cases.")

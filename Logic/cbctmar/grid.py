@@ -57,6 +57,20 @@ class Grid:
         size, voxel = -(-np.array(self.size) // step), np.multiply(self.spacing, step)
         return Grid.of(size=size, voxel=voxel, center=self.bounds[0] + size * voxel / 2)
 
+    def around(self, other: Grid) -> Grid:
+        """These voxels, continued or cut so that they just hold another grid."""
+        low, high = (np.array(other.bounds) - self.bounds[0]) / self.spacing
+        first, stop = np.floor(low + 1e-6), np.ceil(high - 1e-6)
+        return Grid.of(
+            size=stop - first, voxel=self.spacing, center=self.bounds[0] + (first + stop) / 2 * self.spacing
+        )
+
+    def box_of(self, other: Grid) -> tuple[slice, ...] | None:
+        """The voxels [z, y, x] that another grid touches, if any."""
+        ends = np.rint((np.array(self.around(other).bounds) - self.bounds[0]) / self.spacing)
+        first, stop = ends.clip(0, self.size).astype(int)[:, ::-1].tolist()
+        return tuple(map(slice, first, stop)) if np.less(first, stop).all() else None
+
     def cropped(self, box: tuple[slice, ...]) -> Grid:
         """The grid of `array[box]`."""
         start, stop = np.array([s.indices(n)[:2] for s, n in zip(box, self.shape, strict=True)])[::-1].T

@@ -113,7 +113,7 @@ class Method:
 
 
 SEGMENTERS = {
-    "auto": Method("segmentation.multiview:MultiView", "The network, checked against the other views"),
+    "auto": Method("segmentation.checked:Checked", "The network, checked by a fitted model of the metal"),
     "cmar": Method("segmentation.classical.cmar:Cmar", "Threshold the volume and project it"),
     "mmar": Method("segmentation.classical.mmar:Mmar", "CMAR, refined by the edges in each view"),
     "unet": Method("segmentation.unet:Unet", "The network alone, view by view; needs no geometry"),
@@ -123,7 +123,9 @@ SEGMENTERS = {
 }
 
 INPAINTERS = {
-    "auto": Method("inpainting.learned_prior:LearnedPrior", "A learned prior volume and a residual network"),
+    "auto": Method(
+        "inpainting.learned_prior:LearnedPrior", "A learned prior, and the signal under the metal"
+    ),
     "interpolation": Method("inpainting.interpolation:Interpolation", "Smooth 2D interpolation"),
     "nmar": Method("inpainting.classical.nmar:Nmar", "Interpolation normalised by a tissue-class prior"),
     "mpn": Method("inpainting.papers.single_view:Mpn", "Mask pyramid network"),

@@ -1,4 +1,4 @@
-"""The one place where the steps from a scan to a volume are put together."""
+"""The four functions from a scan: they check their arguments, and choose a grid and a device."""
 
 import logging
 import math
@@ -8,20 +8,17 @@ from typing import Any, TypeVar
 import numpy as np
 import SimpleITK as sitk
 
-from .arrays import Array, as_numpy, like
+from .arrays import as_numpy, like
 from .errors import InputError
-from .images import voxels_of
-from .methods import WINDOWS, Inpainter, MethodOptions, make_inpainter, make_projector, make_segmenter
-from .reporting import NO_METAL, timed, warn
+from .images import blank_image
+from .methods import WINDOWS, MethodOptions, make_inpainter, make_projector, make_segmenter
+from .reporting import timed
 from .result import Result
 from .runtime.gpu_memory import if_it_fits, make_room
-from .runtime.limits import release_freed_memory
-from .runtime.progress import Progress, renamed, silent
+from .runtime.progress import Progress, silent
 from .scan import Scan
-from .segmentation.margin import default_margin, with_margin
-from .tomography.fdk import SLAB_BYTES
+from .segmentation.margin import default_margin
 from .tomography.imaging import Imaging, planned_grid
-from .tomography.shadows import slices_reached
 
 T = TypeVar("T")
 
@@ -88,7 +85,13 @@ def inpaint(
     filler, device = make_inpainter(inpainter, options), make_projector(options.backend).device
 
     def fill(scan: Scan) -> np.ndarray:
-        return as_numpy(_filled(filler, scan, like(trace, scan.views), options, progress))
+        holes: Any = like(trace, scan.views) if getattr(filler, "takes_tensors", False) else trace
+        filled = as_numpy(filler.inpaint(scan, holes, progress))
+        if options.match_noise:
+            from .inpainting.noise import add_matching_noise
+
+            add_matching_noise(filled, trace)
+        return filled
 
     return _on_best_device(fill, scan, device, {}, stacks=2.5)
 
@@ -99,6 +102,7 @@ def correct(
     segmenter: str = "auto",
     inpainter: str = "auto",
     trace: np.ndarray | None = None,
+    given_metal: sitk.Image | np.ndarray | None = None,
     margin: int | None = None,
     frequency_split: bool = False,
     voxel: float | None = None,
@@ -111,85 +115,47 @@ def correct(
 ) -> Result:
     """Find the metal, fill its trace, reconstruct, and put the metal back.
 
-    A given `trace` takes the segmenter's place. It is widened by `margin` pixels, by default 0.3 mm at
-    the axis and at least one. `frequency_split` takes fine detail near the metal from the uncorrected
-    volume. The grid is as for `reconstruct`, whose volume this returns when there is no metal.
+    A given `trace` takes the segmenter's place. So does the 3D mask `given_metal`, as far as the volume
+    goes. The trace is widened by `margin` pixels, by default 0.3 mm at the axis and at least one.
+    `frequency_split` takes fine detail near the metal from the uncorrected volume. The grid is as for
+    `reconstruct`, whose volume this returns when there is no metal.
     """
     # These bring in torch and scipy.ndimage, which `reconstruct` does without.
-    from .networks.weights import load_network
-    from .segmentation.shape import outline_metal, outline_views
-    from .tomography import reinsertion
+    from .correction import Correction
+    from .masks import mask_on
+    from .metal.networks import Networks
 
     geometry, options = scan.require_geometry(), MethodOptions.of(options, backend)
     margin = default_margin(geometry) if margin is None else margin
     if not 0 <= margin <= _LARGEST_MARGIN:
         raise InputError(f"The margin must be 0 to {_LARGEST_MARGIN} pixels, not {margin}.")
+    if trace is not None and given_metal is not None:
+        raise InputError("Give either the metal's trace or its mask, not both.")
     trace = None if trace is None else _checked_trace(trace, scan)
     grid = planned_grid(scan, voxel, size, center, bytes_per_voxel=9, stacks=0.5)
+    mask = None if given_metal is None else mask_on(blank_image(grid, sitk.sitkUInt8), given_metal)
     report: dict[str, Any] = {
-        "segmenter": segmenter if trace is None else "given",
+        "segmenter": segmenter if trace is None and mask is None else "given",
         "inpainter": inpainter,
         "margin_pixels": margin,
         "frequency_split": frequency_split,
         "match_noise": options.match_noise,
     }
     with timed(report, "prepare"):
-        filler, shaper = make_inpainter(inpainter, options), load_network("metal-shape", role="metal shaper")
-        job = Imaging(scan, grid, window, make_projector(options.backend), report)
-
-    def steps(scan: Scan) -> Result:
-        found = trace
-        if found is None:
-            with timed(report, "segment"):
-                found = make_segmenter(segmenter, options).segment(scan, progress)
-        marked = int(np.count_nonzero(found))
-        report.update(metal_found=marked > 0, trace_share=marked / found.size, metal_mm3=0.0)
-        if not marked:
-            with timed(report, "reconstruct"):
-                image = job.volume(scan.views, progress).finished()
-            warn(report, NO_METAL)
-            return Result(image, sitk.Image(image), job.blank(sitk.sitkUInt8), found, report)
-
-        with timed(report, "inpaint"):
-            holes = with_margin(like(found, scan.views), margin)
-            # Memory is at its fullest from here to the outline, so the trace waits as bits.
-            few = outline_views(len(found))
-            shadows, bits = like(found[few].copy(), scan.views), np.packbits(found, axis=-1)
-            del found
-            filled = _filled(filler, scan, holes, options, progress)
-            changed = slices_reached(holes, geometry, grid)
-            del holes
-            release_freed_memory()
-        with timed(report, "reconstruct"):
-            slab_bytes = SLAB_BYTES // 2  # two volumes are held at once
-            step = renamed(progress, "Reconstructing", 0, 0.5)
-            after = job.volume(like(filled, scan.views), step, slices=changed, slab_bytes=slab_bytes)
-            del filled
-            before = job.volume(
-                scan.views, renamed(progress, "Reconstructing", 0.5, 1), slab_bytes=slab_bytes
-            )
-            for unchanged in (slice(changed.start), slice(changed.stop, None)):
-                after.voxels[unchanged] = before.voxels[unchanged]
-        with timed(report, "reinsert"):
-            box, outline = outline_metal(
-                shaper, before.voxels, after.voxels, shadows, geometry[few], grid, job.projector
-            )
-            del shadows
-            release_freed_memory()
-            metal, volume, uncorrected = job.blank(sitk.sitkUInt8), after.finished(), before.finished()
-            mask = voxels_of(metal).view(bool)
-            mask[box] = outline
-            reinsertion.put_back(after.voxels[box], before.voxels[box], outline)
-            if frequency_split:
-                reinsertion.split_frequencies(after.voxels, before.voxels, mask, grid)
-        report["metal_mm3"] = round(int(np.count_nonzero(outline)) * math.prod(grid.spacing), 1)
-        volume.SetMetaData("cbctmar.method", f"MAR: {report['segmenter']} trace, {inpainter} fill")
-        found = np.unpackbits(bits, axis=-1, count=geometry.shape[1]).view(bool) if trace is None else trace
-        return Result(volume, uncorrected, metal, found, report)
-
-    return _on_best_device(
-        steps, job.scan, job.projector.device, report, stacks=2.5, voxels=2 * math.prod(grid.size)
-    )
+        steps = Correction(
+            marks=make_segmenter(segmenter, options) if trace is None else trace,
+            given_metal=mask,
+            inpainter=None if inpainter == "auto" else make_inpainter(inpainter, options),
+            networks=Networks(options, own_weights=inpainter == "auto"),
+            job=Imaging(scan, grid, window, make_projector(options.backend), report),
+            margin=margin,
+            frequency_split=frequency_split,
+            options=options,
+            report=report,
+            progress=progress,
+        )
+    device, voxels = steps.job.projector.device, 2 * math.prod(grid.size)
+    return _on_best_device(steps, steps.job.scan, device, report, stacks=2.5, voxels=voxels)
 
 
 def _on_best_device(
@@ -213,19 +179,6 @@ def _on_best_device(
         logger.info("The job does not fit on the GPU, so its data is kept in main memory.")
     report["data_kept_in"] = "main memory"
     return work(scan)
-
-
-def _filled(
-    inpainter: Inpainter, scan: Scan, trace: Array, options: MethodOptions, progress: Progress
-) -> Array:
-    given: Any = trace if getattr(inpainter, "takes_tensors", False) else as_numpy(trace)
-    filled = inpainter.inpaint(scan, given, progress)
-    if options.match_noise:
-        from .inpainting.noise import add_matching_noise
-
-        filled = as_numpy(filled)
-        add_matching_noise(filled, as_numpy(trace))
-    return filled
 
 
 def _checked_trace(trace: np.ndarray, scan: Scan) -> np.ndarray:

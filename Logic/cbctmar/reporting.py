@@ -9,6 +9,7 @@ from typing import Any
 logger = logging.getLogger("cbctmar")
 
 NO_METAL = "No metal was found, so the volume is uncorrected."
+MOSTLY_METAL = "The object is mostly metal, which leaves nothing to fill from, so the volume is uncorrected."
 
 
 @contextmanager

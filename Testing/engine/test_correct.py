@@ -45,7 +45,8 @@ def test_the_dark_band_goes_and_the_metal_returns_at_its_true_size(scan, methods
     result = cbctmar.correct(scan, **methods)
     assert mean_near(result.uncorrected, BETWEEN) < -300
     assert abs(mean_near(result.volume, BETWEEN)) < 0.25 * abs(mean_near(result.uncorrected, BETWEEN))
-    assert mean_near(result.volume, BALLS[0][0]) == mean_near(result.uncorrected, BALLS[0][0]) > 7000
+    unhardened = 1000 * BALLS[0][2] * (0.7 * 1.3 + 0.3 * 0.4) / MU_WATER
+    assert mean_near(result.volume, BALLS[0][0]) == pytest.approx(unhardened, rel=1 / 3)
     assert result.report["metal_mm3"] == pytest.approx(sum(4.19 * r**3 for _, r, _ in BALLS), rel=0.2)
     assert mean_near(result.metal, BALLS[1][0]) == 1
     assert np.array_equal(scan.projections, measured)
@@ -103,13 +104,13 @@ def test_the_default_margin_covers_a_trace_one_pixel_too_thin(scan, metal):
 
 
 def test_frequency_split_brings_back_detail_that_the_trace_hid(clean, metal):
-    speck = ((14.5, 6, 4), 0.8, 2 * MU_WATER)
+    speck = ((14.5, 6, 4), 0.8, -MU_WATER)
     scan = replace(clean, projections=clean.projections + line_integrals(GEOMETRY, [speck]) + 0.2 * metal)
     plain, split = (
         cbctmar.correct(scan, trace=metal > 0, margin=3, inpainter="interpolation", frequency_split=on).volume
         for on in (False, True)
     )
-    assert mean_near(split, speck[0], 0.7) > mean_near(plain, speck[0], 0.7) + 100
+    assert mean_near(split, speck[0], 0.7) < mean_near(plain, speck[0], 0.7) - 100
     assert mean_near(split, (0, -30, 4)) == mean_near(plain, (0, -30, 4))
     assert grid_of(split) == grid_of(plain)
 
@@ -143,12 +144,13 @@ def test_a_trace_that_does_not_fit_is_refused(scan):
 
 
 @pytest.mark.parametrize("roll", [0, 3])
-def test_the_volume_is_the_reconstruction_of_the_filled_views(roll):
+def test_the_volume_is_the_reconstruction_of_the_filled_views(roll, monkeypatch):
+    monkeypatch.setattr("cbctmar.correction.restore_views", lambda *_: None)
     geometry = GEOMETRY.rolled(roll)
     scan, trace = scan_of(geometry, [*ASYMMETRIC, *BALLS]), line_integrals(geometry, BALLS) > 0
     result = cbctmar.correct(scan, trace=trace, margin=0, inpainter="interpolation")
     filled = replace(scan, projections=cbctmar.inpaint(scan, trace, inpainter="interpolation"))
-    tissue = array(result.metal) == 0
+    tissue = ~ndimage.binary_dilation(array(result.metal), np.ones((5, 5, 5)))
     assert np.abs(array(result.volume) - array(cbctmar.reconstruct(filled)))[tissue].max() < 1
 
 

@@ -9,9 +9,13 @@ import torch
 import cbctmar
 from analytic import MU_WATER, WATER, circle, line_integrals, mean_near, scan_of
 from cbctmar.grid import Grid
-from cbctmar.inpainting.under_metal import UnderMetal
+from cbctmar.inpainting.under_metal import evidence
+from cbctmar.metal.finding import find_metal
+from cbctmar.metal.model import Metal
+from cbctmar.metal.networks import Networks
+from cbctmar.metal.working import Views
 from cbctmar.methods import make_projector
-from cbctmar.networks.weights import SHIPPED, Blueprint, save_network
+from cbctmar.networks.weights import SHIPPED, Blueprint, save_network, write_tensors
 from cbctmar.segmentation.margin import with_margin
 from cbctmar.tomography.fdk import fdk
 
@@ -37,9 +41,9 @@ def within(ball, grow=0.0):
 
 
 def evidence_of(measured, fill, metal=None):
-    metal = np.any([within(ball) for ball in CHAIN], axis=0) if metal is None else metal
-    measured, trace, fill, metal = map(torch.tensor, (measured, TRACE, fill, metal.astype(np.float32)))
-    return UnderMetal(measured, trace, fill, metal, GEOMETRY, GRID, make_projector("cpu")).evidence(fill)
+    views = Views(torch.tensor(measured), GEOMETRY, MU_WATER, make_projector("cpu"))
+    metal = metal or find_metal(views, torch.tensor(PATH_MM > 0), Networks(cbctmar.MethodOptions()))
+    return evidence(views, torch.tensor(fill), torch.tensor(TRACE), metal)
 
 
 @pytest.mark.parametrize(("mu", "scatter"), [(0.15, 0.0), (0.3, 0.05)])
@@ -58,7 +62,7 @@ def test_a_hollow_that_the_fill_lacks_is_found_under_any_metal(mu, scatter):
 def test_values_that_no_metal_explains_are_not_trusted():
     tissue = line_integrals(GEOMETRY, [WATER])
     noise = np.random.default_rng(0).uniform(0, 10, tissue.shape).astype(np.float32)
-    for metal in (None, np.zeros(GRID.shape)):
+    for metal in (None, Metal()):
         change, trust = evidence_of(np.where(TRACE, noise, tissue), tissue, metal)
         assert change.isfinite().all() and trust[TRACE].mean() < 0.05
 
@@ -89,6 +93,9 @@ def test_a_users_weights_replace_the_network_of_their_kind(tmp_path):
     assert np.abs(filled(tmp_path / "untrained.safetensors") - shipped).max() > 0.005
     with pytest.raises(cbctmar.InputError, match="for the segmenter"):
         filled(SHIPPED / "fast-unet.safetensors")
+    write_tensors({}, {"architecture": "view-refiner", "config": {}}, tmp_path / "prior-views.safetensors")
+    with pytest.raises(cbctmar.InputError, match=r"no longer has.*train prior-revision"):
+        filled(tmp_path / "prior-views.safetensors")
 
 
 @pytest.mark.parametrize("rows", [slice(32, 33), slice(5, 6), slice(0, 0)])

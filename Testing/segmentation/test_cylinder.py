@@ -4,8 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
+from scipy import ndimage
 
+import cbctmar
 from analytic import line_integrals
+from cbctmar.images import grid_of
 from cbctmar.io.scans import read_scan
 from cbctmar.methods import MethodOptions, make_projector, make_segmenter
 from cbctmar.segmentation.margin import with_margin
@@ -59,10 +63,20 @@ def test_both_beads_are_found_and_little_plastic_is_marked(found):
     assert len(astray) < 0.001 * trace.size
 
 
-@pytest.mark.xfail(reason="Plastic whose shadow joins a bead's is still marked.", strict=True)
-def test_the_plastic_is_left_alone(found):
-    trace, _, astray = found
-    assert len(set(astray)) <= 0.02 * len(trace)
+def test_the_plastic_is_unchanged_in_the_volume(scan, found):
+    """Beyond 4 mm from the beads, and smoothed by 1 mm to take out the noise, it keeps its contrast."""
+    result = cbctmar.correct(scan, trace=found[0], voxel=0.6)
+    before, after = (sitk.GetArrayFromImage(image) for image in (result.uncorrected, result.volume))
+    x, y, z = grid_of(result.volume).axes()
+    away = np.all([(x - a) ** 2 + (y - b) ** 2 + (z - c) ** 2 > 16 for a, b, c in bead_positions(scan)], 0)
+    plain, change = (
+        ndimage.gaussian_filter(away * volume, 1.7) for volume in (before + 1000, after - before)
+    )
+    level = np.quantile(plain[away], 0.99)
+    plastic = away & (plain > level / 2)
+    print(f"The plastic changes by {np.quantile(np.abs(change[plastic]), [0.5, 0.999, 1]) / level}.")
+    assert np.quantile(np.abs(change[plastic]), 0.999) < 0.1 * level
+    assert (change / plain.clip(1))[plastic].min() > -0.2
 
 
 def test_the_plastic_disc_is_dropped_where_metal_crosses_it(scan):

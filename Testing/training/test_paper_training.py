@@ -150,9 +150,9 @@ def study(data, tmp_path):
             return data
 
         def cases(self):
-            yield Case("nail", sample, grid, np.full(grid.shape, 5.0))
+            yield Case("nail", sample, grid, np.full(grid.shape, 5.0), np.zeros(grid.shape))
             bare = replace(sample, corrupted=sample.twin, path_mm=0 * sample.path_mm)
-            yield Case("bare", bare, grid, np.full(grid.shape, np.inf))
+            yield Case("bare", bare, grid, np.full(grid.shape, np.inf), np.zeros(grid.shape))
 
     return Tiny(folder=tmp_path, steps=1, data=tmp_path, cache=tmp_path)
 

@@ -4,10 +4,9 @@ import copy
 
 import numpy as np
 import pytest
-import torch
 from scipy import ndimage
 
-from cbctmar.networks.weights import Blueprint, load_network, read_network, save_network
+from cbctmar.networks.weights import read_network
 from cbctmar_cli.main import main
 from cbctmar_training.evaluation.cases import distance_from
 from cbctmar_training.simulation.anatomy.lesions import add_lesions
@@ -25,25 +24,13 @@ def scans(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("preset", "role"),
-    [("prior", "volume cleaner"), ("prior-revision", "prior reviser"), ("prior-views", "view refiner")],
+    [("prior", "volume cleaner"), ("prior-revision", "prior reviser"), ("metal-shape", "metal shaper")],
 )
 def test_each_stage_trains_on_what_the_one_before_leaves(scans, tmp_path, preset, role):
     options = "--steps 2 --batch-size 1 --warmup-steps 0 --workers 1"
     assert main(["train", preset, str(scans), "-o", str(tmp_path), *options.split()]) == 0
     network, _ = read_network(tmp_path / "weights.safetensors", role=role)
     assert network.unet.head.weight.abs().max() > 0  # it starts at zero
-
-
-def test_a_view_network_from_before_the_signal_under_metal_still_runs(tmp_path):
-    blueprint = Blueprint("view-refiner")
-    network = blueprint.build()
-    assert network.unet.stem.weight.shape == (32, 56, 3, 3)
-    torch.nn.init.normal_(network.unet.head.weight)
-    save_network(network, blueprint, tmp_path / "old.safetensors")
-    views = torch.rand(1, 3, 7, 16, 16)
-    other = torch.cat([views[:, :, :5], 1 - views[:, :, 5:]], dim=2)
-    network = load_network(tmp_path / "old.safetensors", role="view refiner").cpu()
-    assert torch.equal(network(views), network(other))
 
 
 @pytest.mark.parametrize("seed", range(3))

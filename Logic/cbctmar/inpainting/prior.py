@@ -9,12 +9,12 @@ from ..arrays import Array, on_gpu
 from ..boxes import bounding_box
 from ..geometry import Geometry
 from ..grid import Grid
+from ..metal.tuning import VOXELS_ACROSS
 from ..methods import Projector
 from ..tomography.field_of_view import Coverage
 from ..tomography.shadows import heights_reached
 from ..tomography.upright import squared_up
 
-_VOXELS_ACROSS = 288
 _VIEWS_AT_ONCE = 48
 
 
@@ -28,7 +28,7 @@ def is_truncated(views: np.ndarray, geometry: Geometry) -> bool:
 def prior_voxel(geometry: Geometry) -> float:
     """A prior's voxel size in mm: no finer than the pixels, than bone needs, or than time allows."""
     width = 2 * Coverage.of(geometry).radius
-    return max(geometry.pixel_at_axis, width / _VOXELS_ACROSS, min(0.4, width / 128))
+    return max(geometry.pixel_at_axis, width / VOXELS_ACROSS, min(0.4, width / 128))
 
 
 def prior_grid(trace: Array, geometry: Geometry, *, truncated: bool) -> Grid:

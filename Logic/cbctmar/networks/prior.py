@@ -1,10 +1,8 @@
-"""The networks of the learned prior: one cleans a volume, one revises it, and one finishes a view."""
+"""The networks of the learned prior: one cleans a volume, and one revises it."""
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from .folded_unet import FoldedUnet
 from .slice_unet import softened
@@ -59,38 +57,3 @@ class PriorReviser(nn.Module):
             2 * metal,
         ]
         return prior + 0.25 * self.unet(channels)
-
-
-class ViewRefiner(nn.Module):
-    """Predicts what the prior's fill still lacks, from the measured signal and the neighbouring views."""
-
-    def __init__(self, widths: Sequence[int] = (32, 48, 64), under_metal: bool = False) -> None:
-        super().__init__()
-        self.under_metal = under_metal
-        self.unet = FoldedUnet(dimensions=2, inputs=20 if under_metal else 14, widths=widths)
-
-    def forward(self, views: Tensor) -> Tensor:
-        """[batch, 3, 7, row, column] to the middle view's fill, [batch, row, column].
-
-        Each of three neighbouring views has its fill, its projected prior, its measurement, its trace,
-        a second opinion on the fill from that view alone, and the two stacks of `under_metal.Evidence`.
-        """
-        fill, model, measured, trace, guess, change, trust = views.unbind(2)
-        misfit, metal = softened(fill - model, 10), softened(measured - fill, 2)
-        # Only differences across the trace matter, so each image enters as its departure from a local mean.
-        detail = torch.stack([fill[:, 1], measured[:, 1], fill[:, 0] + fill[:, 2] - fill[:, 1]], dim=1)
-        channels = [*misfit.unbind(1), *metal.unbind(1), *softened(_detail(detail), 15).unbind(1)]
-        channels += [trace[:, 1], trace[:, 0] + trace[:, 2] - 2 * trace[:, 1], fill[:, 1] / 2 - 1]
-        doubt = guess - fill
-        channels += [softened(doubt[:, 1], 10), softened(doubt[:, 0] + doubt[:, 2], 5)]
-        if not self.under_metal:
-            return fill[:, 1] + 0.3 * doubt[:, 1] + 0.1 * trace[:, 1] * self.unet(channels)
-        finest = _detail(torch.stack([model[:, 1], fill[:, 0] + fill[:, 2] - 2 * fill[:, 1]], dim=1))
-        channels += [*softened(change, 25).unbind(1), trust[:, 1], *softened(finest, 40).unbind(1)]
-        return fill[:, 1] + 0.05 * trace[:, 1] * self.unet(channels)
-
-
-def _detail(images: Tensor) -> Tensor:
-    """[batch, image, row, column], less the mean over 5 x 5."""
-    padded = functional.pad(images, [2] * 4, mode="replicate")
-    return images - padded.unfold(-2, 5, 1).mean(-1).unfold(-1, 5, 1).mean(-1)

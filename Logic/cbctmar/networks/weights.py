@@ -35,7 +35,6 @@ ARCHITECTURES = {
     "volume-corrector": Architecture("streaks:VolumeCorrector", "volume corrector"),
     "prior-reviser": Architecture("prior:PriorReviser", "prior reviser"),
     "metal-shape": Architecture("metal_shape:MetalShape", "metal shaper"),
-    "view-refiner": Architecture("prior:ViewRefiner", "view refiner"),
     "paper-unet": Architecture("paper_unet:PaperUnet", "segmenter"),
     "first-guess": Architecture("first_guess:FirstGuess", "first guess"),
     "mpn": Architecture("mpn:MaskPyramidNetwork", "single-view inpainter"),
@@ -116,6 +115,11 @@ def role_of(source: str | Path) -> str:
 
 
 def _blueprint(header: dict[str, Any], path: Path) -> Blueprint:
+    if header.get("architecture") == "view-refiner":
+        raise InputError(
+            f"{path} holds weights for prior-views, a stage that the default inpainter no longer has. "
+            "Leave the file out, or train prior-revision on the same scans and give that."
+        )
     if header.get("architecture") not in ARCHITECTURES:
         raise InputError(f"{path} does not hold the weights of a network that this version of cbctmar knows.")
     return Blueprint(header["architecture"], header["config"])

@@ -30,16 +30,23 @@ _SAME_WITHIN = 1e-3
 
 
 class Case:
-    """A sample, the grid that it is reconstructed on, and each voxel's distance in mm from the metal.
+    """A sample, the grid that it is reconstructed on, and the true metal on that grid.
 
-    With a `folder`, its reconstructions and baselines are kept there.
+    `metal_share` is the share of each voxel that is metal. With a `folder`, its reconstructions and
+    baselines are kept there.
     """
 
     def __init__(
-        self, name: str, sample: Sample, grid: Grid, metal_distance_mm: np.ndarray, folder: Path | None = None
+        self,
+        name: str,
+        sample: Sample,
+        grid: Grid,
+        metal_distance_mm: np.ndarray,
+        metal_share: np.ndarray,
+        folder: Path | None = None,
     ) -> None:
         self.name, self.sample, self.grid, self.metal_distance_mm = name, sample, grid, metal_distance_mm
-        self._folder = folder
+        self.metal_share, self._folder = metal_share, folder
 
     @property
     def has_metal(self) -> bool:
@@ -119,7 +126,7 @@ class Case:
         small = replace(sample, geometry=sample.geometry[::step].binned(step, step), **stacks)
         distance = self.metal_distance_mm[::step, ::step, ::step]
         coarse = Grid.of(size=distance.shape[::-1], voxel=self.voxel * step, center=grid.center)
-        return Case(self.name, small, coarse, distance)
+        return Case(self.name, small, coarse, distance, self.metal_share[::step, ::step, ::step])
 
 
 def distance_from(metal: tuple[MetalPart, ...], grid: Grid) -> np.ndarray:

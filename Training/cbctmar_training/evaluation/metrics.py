@@ -9,11 +9,14 @@ import numpy as np
 from scipy import ndimage
 from skimage.metrics import structural_similarity
 
+from cbctmar.boxes import bounding_box
+
 TISSUE_FROM_HU = -500
 BONE_FROM_HU = 250
 SOFT_TISSUE_HU = 200
 TEETH_FROM_HU = 1200
-NEAR_METAL_MM, FAR_FROM_METAL_MM = 10.0, 15.0
+BESIDE_METAL_MM, NEAR_METAL_MM, FAR_FROM_METAL_MM = 5.0, 10.0, 15.0
+BRIGHT_HU = 2000
 EDGE_HU = 80
 """The step from one pixel to the next, after smoothing by a pixel, from which there is an edge."""
 RANGE_HU = (-1000, 3071)
@@ -44,6 +47,7 @@ class Regions:
     tissue: np.ndarray
     soft_tissue: np.ndarray
     near_bone: np.ndarray
+    nearest_bone: np.ndarray
     far_edges: np.ndarray
     implant: np.ndarray
 
@@ -57,7 +61,8 @@ class Regions:
         near_bone = tissue & (smooth > BONE_FROM_HU) & (metal_distance_mm <= NEAR_METAL_MM)
         far_edges = edges_of(reference) & (metal_distance_mm > FAR_FROM_METAL_MM)
         soft_tissue = tissue & (np.abs(smooth) < SOFT_TISSUE_HU)
-        return cls(tissue, soft_tissue, near_bone, far_edges, metal_distance_mm == 0)
+        nearest_bone = near_bone & (metal_distance_mm <= BESIDE_METAL_MM)
+        return cls(tissue, soft_tissue, near_bone, nearest_bone, far_edges, metal_distance_mm == 0)
 
 
 def edges_of(hu: np.ndarray) -> np.ndarray:
@@ -74,12 +79,28 @@ def harm_scores(
     `implant_kept` is the share of its bright voxels that keep 80 % of their HU, counted up to 3071.
     """
     error = np.abs(np.subtract(hu, reference, dtype=np.float32))
-    bright = regions.implant & (uncorrected > 2000)
+    bright = regions.implant & (uncorrected > BRIGHT_HU)
     return {
         "soft_error": mean_of(error[regions.soft_tissue]),
         "bone_error": mean_of(error[regions.near_bone]),
         "edge_error": mean_of(error[regions.far_edges]),
         "implant_kept": mean_of(hu[bright] >= 0.8 * np.minimum(uncorrected[bright], RANGE_HU[1])),
+    }
+
+
+def implant_scores(hu: np.ndarray, mask: np.ndarray, share: np.ndarray) -> dict[str, float]:
+    """A volume and its mask against the true `share` of metal in each voxel.
+
+    A wire can be thinner than a voxel, so the true pieces are joined through voxels that are a quarter metal.
+    """
+    true = share >= 0.5
+    box = bounding_box(mask | (share > 0)) or ()
+    pieces, joined = (ndimage.label(each[box], np.ones((3, 3, 3))) for each in (mask, share >= 0.25))
+    return {
+        "metal_bright": mean_of(hu[true] > BRIGHT_HU),
+        "mask_dice": segmentation_scores(mask, true)["dice"],
+        "pieces": float(pieces[1]),
+        "true_pieces": float(joined[1]),
     }
 
 
@@ -106,6 +127,7 @@ def volume_scores(
     return {
         "hu_error": mean_of(np.abs(in_tissue)),
         **harm_scores(hu, reference, regions, hu if uncorrected is None else uncorrected),
+        "bone_5mm_error": mean_of(np.abs(error[regions.nearest_bone])),
         "streak": float(np.ptp(np.percentile(in_soft_tissue, (1, 99)))) if in_soft_tissue.size else math.nan,
         "hu_psnr": _psnr(in_tissue, RANGE_HU[1] - RANGE_HU[0]),
         "ssim": _ssim(hu[::4], reference[::4], regions.tissue[::4]),

@@ -152,6 +152,12 @@ _DENTAL_WORK = (
     Implant("post", "steel"),
     Implant("dental-implant", "titanium"),
 )
+_FULL_MOUTH = (
+    Implant("braces", "steel"),
+    *[Implant("filling", "amalgam")] * 6,
+    *[Implant("crown", "cobalt-chrome")] * 2,
+    Implant("bridge", "gold"),
+)
 _DENTAL = Protocol(kv=90, copper_mm=0.2, pixel=0.38, voxel=0.45, sod=450, sdd=660)
 
 RECIPES = {
@@ -203,6 +209,15 @@ RECIPES = {
         Protocol(kv=125, voxel=0.6, shape=(192, 320), sod=1000, sdd=1500, offset=0.32, roll_deg=0.4),
         width_mm=200,
         table=True,
+    ),
+    "full-mouth": Recipe("jaws", _FULL_MOUTH, _DENTAL, width_mm=142),
+    "wires-and-seeds": Recipe(
+        "knee",
+        (
+            _central("seeds", "amalgam", 0.8),
+            _central("clips", "titanium", 0.8, z=22),
+            _central("lead", "steel", 0.6, z=-22),
+        ),
     ),
     "clean-knee": Recipe("knee", table=True),
     "clean-dense-cortex": Recipe("thigh", (), Protocol(kv=70, copper_mm=0.1), cortex_hu=2200),

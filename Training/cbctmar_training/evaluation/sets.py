@@ -10,18 +10,22 @@ from cbctmar.runtime.progress import Progress, renamed, silent
 from cbctmar.tomography.field_of_view import default_grid
 
 from ..simulation.sample import Sample
+from ..simulation.voxels import metal_share
 from .cases import Case, distance_from, read_arrays, write_arrays
-from .cylinder import CylinderRecipe
+from .measured import MEASURED_RECIPES, MeasuredRecipe
 from .recipes import LESION_RECIPES, RECIPES, SUBJECTS, LesionRecipe, Recipe
+from .torsos import TORSO_RECIPES, TorsoRecipe
 
 DATA = Path("../shared/data")
 CACHE = Path("runs")
-VERSION = 2
+VERSION = 3
 """Raise it when a change to the phantoms or the simulator should replace the scans in every cache."""
 
-_AnyRecipe = Recipe | LesionRecipe | CylinderRecipe
-_SETS: dict[str, Mapping[str, _AnyRecipe]] = {name: {**RECIPES, **LESION_RECIPES} for name in SUBJECTS}
-_SETS["cylinder"] = {"cylinder": CylinderRecipe()}
+_AnyRecipe = Recipe | TorsoRecipe | LesionRecipe | MeasuredRecipe
+_SETS: dict[str, Mapping[str, _AnyRecipe]] = {
+    name: {**RECIPES, **TORSO_RECIPES[name], **LESION_RECIPES} for name in SUBJECTS
+}
+_SETS |= {name: {name: recipe} for name, recipe in MEASURED_RECIPES.items()}
 
 
 def case_names(set_name: str, names: Sequence[str] | None = None) -> list[str]:
@@ -55,7 +59,7 @@ def load_cases(
     cache: Path = CACHE,
     progress: Progress = silent,
 ) -> Iterator[Case]:
-    """The cases of "test", "validation" or "cylinder", one at a time, since each takes about 0.5 GB.
+    """The cases of "test", "validation" or a measured set, one at a time, since each takes about 0.5 GB.
 
     A case is simulated from the folder `data` when first asked for, and kept under `cache`.
     """
@@ -74,10 +78,12 @@ def _load(set_name: str, name: str, data: Path, folder: Path, progress: Progress
     if kept.get("stamp") == stamp:
         grid = Grid.of(size=kept["distance"].shape[::-1], voxel=recipe.voxel, center=kept["center"])
         with suppress(InputError):  # A damaged sample is made again.
-            return Case(name, Sample.load(folder / "sample.npz"), grid, kept["distance"], folder)
+            return Case(
+                name, Sample.load(folder / "sample.npz"), grid, kept["distance"], kept["share"], folder
+            )
 
-    needs_data = isinstance(recipe, CylinderRecipe) or getattr(recipe, "body", None) in SUBJECTS[set_name]
-    if needs_data and not data.is_dir():
+    procedural = isinstance(recipe, LesionRecipe) or getattr(recipe, "body", None) == "jaws"
+    if not procedural and not data.is_dir():
         raise InputError(
             f"The case {name} is made from real data, but there is no folder {data}; give --data."
         )
@@ -87,5 +93,8 @@ def _load(set_name: str, name: str, data: Path, folder: Path, progress: Progress
     for outdated in folder.glob("*.npz"):
         outdated.unlink(missing_ok=True)
     sample.save(folder / "sample.npz")
-    write_arrays(folder / "case.npz", {"stamp": stamp, "center": grid.center, "distance": distance})
-    return Case(name, sample, grid, distance, folder)
+    share = metal_share(phantom.metal, grid)
+    write_arrays(
+        folder / "case.npz", {"stamp": stamp, "center": grid.center, "distance": distance, "share": share}
+    )
+    return Case(name, sample, grid, distance, share, folder)

@@ -10,7 +10,7 @@ import numpy as np
 
 from .metrics import quotient
 
-_DIGITS = {"dice": 4, "iou": 4, "recall": 4, "ssim": 4, "mae": 4, "fpr": 4, "identical": 2}
+_DIGITS = {"dice": 4, "iou": 4, "recall": 4, "ssim": 4, "mae": 4, "fpr": 4, "identical": 2, "metal_bright": 4}
 _SHOWN_AS = {"fpr": ("fpr x 1000", 1000.0)}
 
 

@@ -1,8 +1,9 @@
 """Running methods on cases through the public pipeline, and scoring them beside their baselines."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,12 @@ import cbctmar
 from cbctmar.errors import InputError
 from cbctmar.images import to_image
 from cbctmar.methods import INPAINTERS, SEGMENTERS, MethodOptions
-from cbctmar.segmentation.margin import with_margin
+from cbctmar.segmentation.margin import default_margin, with_margin
 
 from .cases import Case
 from .lesions import lesion_contrasts, lesion_scores
-from .metrics import RANGE_HU, segmentation_scores, trace_scores, volume_scores
+from .metrics import RANGE_HU, implant_scores, segmentation_scores, trace_scores, volume_scores
+from .programs import ran, scan_corrected_by
 from .recipes import LESION_RECIPES
 from .sheet import Sheet
 from .tables import Row, unchanged_scores
@@ -38,10 +40,12 @@ def evaluate(
     margin: int | None = None,
     frequency_split: bool | None = None,
     sheet: Sheet | None = None,
+    against: Path | None = None,
 ) -> list[Row]:
     """A row for each case and method. docs/evaluation.md defines the tasks and their scores.
 
     `margin` and `frequency_split` keep the pipeline's defaults if not given. Pictures go to `sheet`.
+    `against` is another installation's program, whose default correction is scored too.
     """
     for kind, names, known in (
         ("task", [task], TASKS),
@@ -50,6 +54,8 @@ def evaluate(
     ):
         for name in set(names) - set(known):
             raise InputError(f"There is no {kind} named {name!r}; choose from {', '.join(known)}.")
+    if against and task not in ("correct", "lesions"):
+        raise InputError(f"The task '{task}' cannot be run against another program.")
     given = {"margin": margin, "frequency_split": frequency_split}
     run = _Run(
         list(dict.fromkeys(segmenters)),
@@ -57,6 +63,7 @@ def evaluate(
         options or MethodOptions(),
         {name: value for name, value in given.items() if value is not None},
         sheet or Sheet(),
+        against,
     )
     return [row for case in cases for row in getattr(run, task)(case)]
 
@@ -70,6 +77,7 @@ class _Run:
     options: MethodOptions
     settings: dict[str, Any]
     sheet: Sheet
+    against: Path | None
     contrasts: dict[tuple[str, str], dict[str, dict[str, float]]] = field(default_factory=dict)
 
     def segment(self, case: Case) -> Iterator[Row]:
@@ -97,7 +105,8 @@ class _Run:
         self.sheet.add_slice(case, "uncorrected", case.uncorrected)
         if case.has_metal:
             self.sheet.add_slice(case, "reference", case.reference)
-        for method, hu in self._corrections(case):
+        theirs = None
+        for method, hu, mask in self._corrections(case):
             self.sheet.add_slice(case, method, hu)
             if not case.has_metal:
                 plain = cbctmar.reconstruct(
@@ -106,6 +115,7 @@ class _Run:
                 yield _unchanged(case, method, hu, sitk.GetArrayViewFromImage(plain))
                 continue
             scores = _above(case.score(hu), case.noise_floor)
+            scores |= implant_scores(hu, mask, np.where(case.reference == -1000, 0, case.metal_share))
             before = _above(case.remembered("before", lambda c: c.score(c.uncorrected)), case.noise_floor)
             nmar = _above(case.remembered("nmar", _nmar_scores), case.noise_floor)
             ratios = {
@@ -113,6 +123,9 @@ class _Run:
                 "excess_vs_nmar": (scores["hu_excess"], nmar["hu_excess"]),
                 "bone_vs_nmar": (scores["bone_excess"], nmar["bone_excess"]),
             }
+            if self.against:
+                theirs = theirs or scores  # The other program comes first.
+                ratios["bone_5mm_vs_other"] = scores["bone_5mm_error"], theirs["bone_5mm_error"]
             yield Row(case.name, method, scores, ratios, _group(case))
 
     def volume(self, case: Case) -> Iterator[Row]:
@@ -139,7 +152,7 @@ class _Run:
         state = "lesions" if recipe.lesions else "intact"
         self.sheet.add_slice(case, "reference", case.reference)
         true = lesion_contrasts(case.reference, case.grid)
-        for method, hu in [("uncorrected", case.uncorrected), *self._corrections(case)]:
+        for method, hu, *_ in [("uncorrected", case.uncorrected), *self._corrections(case)]:
             self.sheet.add_slice(case, method, hu)
             pair = self.contrasts.setdefault((recipe.material, method), {})
             pair |= {state: lesion_contrasts(hu, case.grid), f"true_{state}": true}
@@ -151,24 +164,30 @@ class _Run:
             return case.sample.trace
         return cbctmar.segment(case.sample.scan(), segmenter=segmenter, options=self.options)
 
-    def _corrections(self, case: Case) -> Iterator[tuple[str, np.ndarray]]:
+    def _corrections(self, case: Case) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        """Each method's name, its volume in HU and its mask of the metal."""
+        scan = case.sample.scan()
+        if self.against:
+            yield (
+                ran(self.against, "--version").strip(),
+                *_arrays(*scan_corrected_by(self.against, scan, case.grid)),
+            )
         for segmenter, inpainter in product(self.segmenters, self.inpainters):
-            hu = _corrected(case, segmenter, inpainter, {"options": self.options, **self.settings})
-            yield f"{segmenter} + {inpainter}", hu
+            keywords = case.volume_options | self.settings
+            keywords |= {"trace": case.sample.trace} if segmenter == TRUE_TRACE else {"segmenter": segmenter}
+            result = cbctmar.correct(scan, inpainter=inpainter, options=self.options, **keywords)
+            yield f"{segmenter} + {inpainter}", *_arrays(result.volume, result.metal)
 
 
-def _corrected(case: Case, segmenter: str, inpainter: str, keywords: dict[str, Any]) -> np.ndarray:
-    finding: dict[str, Any] = (
-        {"trace": case.sample.trace} if segmenter == TRUE_TRACE else {"segmenter": segmenter}
-    )
-    result = cbctmar.correct(
-        case.sample.scan(), inpainter=inpainter, **finding, **case.volume_options, **keywords
-    )
-    return sitk.GetArrayFromImage(result.volume)
+def _arrays(volume: sitk.Image, metal: sitk.Image) -> tuple[np.ndarray, np.ndarray]:
+    return sitk.GetArrayFromImage(volume), sitk.GetArrayFromImage(metal) > 0
 
 
 def _nmar_scores(case: Case) -> dict[str, float]:
-    return case.score(_corrected(case, TRUE_TRACE, "nmar", {}))
+    """NMAR as published, given the true trace: the reconstruction of its fill, and nothing more."""
+    filled = _filled(case, "nmar", default_margin(case.sample.geometry))[0]
+    scan = replace(case.sample.scan(), projections=filled)
+    return case.score(sitk.GetArrayFromImage(cbctmar.reconstruct(scan, **case.volume_options)))
 
 
 def _filled(

@@ -1,7 +1,5 @@
 """Scoring `correct-volume` on real volumes: with simulated streaks, with no metal, and with real metal."""
 
-import subprocess
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +16,7 @@ from cbctmar.runtime.progress import Progress, tracked
 
 from .hybrids import HYBRIDS
 from .metrics import Regions, harm_scores, teeth_scores
+from .programs import ran, volume_corrected_by
 from .real_scores import edges_vs_flat, lowest_peak_kept, real_scores
 from .sheet import Sheet
 from .tables import Row, unchanged_scores
@@ -52,7 +51,7 @@ def evaluate_volumes(
         "correct-volume": lambda image: cbctmar.correct_volume(image, options=options).volume
     }
     if against:
-        methods[_ran(against, "--version").strip() + " (against)"] = partial(_corrected_by, against)
+        methods[ran(against, "--version").strip() + " (against)"] = partial(volume_corrected_by, against)
     run = _Run(set_name, data, cache / f"{set_name}-hybrids", methods, sheet)
     known, score = {
         "hybrid": (list(HYBRIDS[set_name]), run.hybrid),
@@ -128,21 +127,3 @@ class _Run:
     def _corrections(self, image: sitk.Image) -> Iterator[tuple[str, np.ndarray]]:
         for method, correct in self.methods.items():
             yield method, sitk.GetArrayFromImage(correct(image)).astype(np.float32)
-
-
-def _corrected_by(program: Path, image: sitk.Image) -> sitk.Image:
-    with tempfile.TemporaryDirectory() as folder:
-        before, after = Path(folder, "before.nrrd"), Path(folder, "after.nrrd")
-        cbctmar.write_volume(image, before)
-        _ran(program, "correct-volume", before, "-o", after)
-        return cbctmar.read_volume(after)
-
-
-def _ran(program: Path, *words: str | Path) -> str:
-    try:
-        done = subprocess.run([program, *words], capture_output=True, text=True)
-    except OSError as error:
-        raise InputError(f"The program {program} cannot be run: {error.strerror}.") from error
-    if done.returncode:
-        raise InputError(f"The program {program} failed: {done.stderr.strip()}")
-    return done.stdout

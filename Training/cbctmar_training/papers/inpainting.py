@@ -99,10 +99,11 @@ def _scored(whole: Case, inpainters: dict[str, Inpainter]) -> Iterator[Row]:
 def _thinned(case: Case) -> Case:
     names = ("corrupted", "twin", "truth", "path_mm", "geometry")
     views: dict[str, Any] = {name: getattr(case.sample, name)[::VIEW_STEP] for name in names}
-    distance = case.metal_distance_mm[::VOXEL_STEP, ::VOXEL_STEP, ::VOXEL_STEP]
+    voxels = (slice(None, None, VOXEL_STEP),) * 3
+    distance = case.metal_distance_mm[voxels]
     size, voxel = np.array(distance.shape[::-1]), case.voxel * VOXEL_STEP
     grid = Grid.of(size=size, voxel=voxel, center=case.grid.origin + (size - 1) / 2 * voxel)
-    return Case(case.name, replace(case.sample, **views), grid, distance)
+    return Case(case.name, replace(case.sample, **views), grid, distance, case.metal_share[voxels])
 
 
 def tables(rows: Sequence[Row]) -> str:

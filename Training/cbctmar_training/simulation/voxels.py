@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
 from cbctmar.grid import Grid
 from cbctmar.runtime.jit import kernel
 
+from .anatomy.canvas import regrid
 from .phantom import MetalPart
 
 
@@ -42,6 +44,24 @@ def occupied(metal: Iterable[MetalPart], grid: Grid) -> np.ndarray:
         index = np.rint((points - grid.origin) / grid.spacing).astype(int)
         holds[tuple(index[((index >= 0) & (index < grid.size)).all(axis=1)].T[::-1])] = True
     return holds
+
+
+def metal_share(metal: Iterable[MetalPart], grid: Grid) -> np.ndarray:
+    """The share of each voxel of a grid that is metal, as float16."""
+    share = np.zeros(grid.shape, np.float32)
+    for part in metal:
+        # A Gaussian of 0.29 voxels is as wide as a voxel.
+        sigma = 0.29 * np.divide(grid.spacing, part.grid.spacing)[::-1]
+        pad = int(4 * sigma.max()) + 1
+        smooth = ndimage.gaussian_filter(np.pad(part.fraction, pad), sigma)
+        wide = replace(part.grid, size=smooth.shape[::-1])
+        first, stop = np.clip(np.rint((wide.bounds - grid.bounds[0]) / grid.spacing), 0, grid.size).astype(
+            int
+        )
+        if (first < stop).all():
+            box = tuple(map(slice, first[::-1], stop[::-1]))
+            share[box] += regrid(smooth, wide, grid.cropped(box))
+    return share.clip(max=1).astype(np.float16)
 
 
 def _factors(grid: Grid, voxel: float) -> np.ndarray:

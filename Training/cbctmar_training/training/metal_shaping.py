@@ -8,14 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cbctmar.boxes import bounding_box
 from cbctmar.inpainting.interpolation import interpolate
+from cbctmar.metal.tuning import HULL
 from cbctmar.methods import make_projector
 from cbctmar.networks.runtime import device_of
 from cbctmar.networks.weights import Blueprint
 from cbctmar.segmentation.margin import with_margin
-from cbctmar.segmentation.shape import metal_box, shadow
-from cbctmar.tomography.fdk import fdk
 from cbctmar.tomography.field_of_view import default_grid
+from cbctmar.tomography.operator import Operator
 
 from ..simulation.sample import Sample
 from .derived import derived
@@ -23,11 +24,12 @@ from .patches import STRIDE, Patches
 from .task import Recipe, Sources
 from .volume_cleaning import SETTINGS
 
-_PATCH = (24, 48, 48)
+_PATCH = (40, 56, 56)
+"""Large enough for a hip's head, whose inside looks like a crown's."""
 
 
 def recipe(name: str) -> Recipe:
-    settings = replace(SETTINGS, steps=4000, batch_size=4, learning_rate=2e-3)
+    settings = replace(SETTINGS, steps=4000, batch_size=2, learning_rate=2e-3)
     return Recipe(blueprint=Blueprint("metal-shape"), settings=settings, task=MetalShaping)
 
 
@@ -37,17 +39,18 @@ def _volumes(sample: Sample, rng: np.random.Generator) -> np.ndarray | None:
     # A found trace is a little wider or thinner than the true one.
     trace = sample.path_mm > rng.choice([0.02, 0.1, 0.1, 0.5])
     trace = with_margin(trace, int(rng.random() < 0.25))
-    grid = default_grid(geometry, max(geometry.pixel_at_axis * rng.uniform(0.7, 1.3), 0.3))
-    box = metal_box(trace, geometry, grid, projector)
-    if box is None:
+    grid = default_grid(geometry, geometry.pixel_at_axis * rng.uniform(0.9, 1.6))
+    hidden = Operator(geometry, grid, projector).hidden(trace)
+    if not (box := bounding_box(hidden > HULL, 12)):
         return None
-    grid = grid.cropped(tuple(slice(max(span.start - 10, 0), span.stop + 10) for span in box))
-    filled = interpolate(sample.corrupted, with_margin(trace, 1))
-    before, after, metal, twin = (
-        fdk(views, geometry, grid, projector)
-        for views in (sample.corrupted, filled, sample.path_mm, sample.twin)
+    operator, filled = (
+        Operator(geometry, grid.cropped(box), projector),
+        interpolate(sample.corrupted, with_margin(trace, 1)),
     )
-    hidden, water = shadow(trace, geometry, grid, projector), sample.mu_water
+    before, after, metal, twin = (
+        operator.fdk(views) for views in (sample.corrupted, filled, sample.path_mm, sample.twin)
+    )
+    hidden, water = hidden[box], sample.mu_water
     return np.stack(
         [before / water, after / water, hidden, np.clip(1.25 * metal - 0.125, 0, 1), twin / water]
     )
@@ -57,7 +60,7 @@ class MetalShaping:
     def __init__(self, sources: Sources) -> None:
         self._scans, validation = (
             [Patches(stack, _chances(stack), _PATCH) for stack in part]
-            for part in derived(sources, _volumes, "metal")
+            for part in derived(sources, _volumes, "metal-volumes")
         )
         rng = np.random.default_rng(0)
         self._held_out = torch.stack([_varied(scan, rng) for scan in validation * 8])
@@ -85,10 +88,10 @@ def _chances(stack: np.ndarray) -> np.ndarray:
 
 def _varied(scan: Patches, rng: np.random.Generator) -> Tensor:
     """[the network's three inputs, the label], as one of the kinds of input that it meets."""
-    block = scan.draw([0, 1, 2, 3, 4], rng, thickness=int(rng.choice([1] * 7 + [2, 3])))
+    block = scan.draw([0, 1, 2, 3, 4], rng, thickness=int(rng.choice([1] * 9 + [2])))
     block[[0, 1, 4]] *= rng.uniform(0.85, 1.2)
     before, after, hidden, metal, twin = block
-    after = torch.lerp(after, twin, rng.uniform(0, 0.9))  # a better fill than interpolation
+    after = torch.lerp(after, twin, rng.uniform(0, 0.3))  # a kinder fill
     if rng.random() < 0.06:  # a trace with no metal behind it
         return torch.stack([twin, after, hidden, 0 * metal])
     ideal = twin + metal * np.exp(rng.uniform(np.log(3), np.log(60)))  # no hardening, no scatter

@@ -31,8 +31,7 @@ PRESETS: dict[str, Method] = {
     ),
     "prior": Method("volume_cleaning:prior", "The default inpainter's first volume network, on whole scans"),
     "prior-revision": Method("prior_revising:recipe", "Its second, which also sees under the metal"),
-    "prior-views": Method("view_refining:recipe", "The view network of the default inpainter"),
-    "metal-shape": Method("metal_shaping:recipe", "The network that outlines metal in a volume"),
+    "metal-shape": Method("metal_shaping:recipe", "The network that draws the metal's first shape"),
     "volume-only": Method(
         "volume_correcting:recipe", "The networks of correct-volume, on metal-free CT volumes"
     ),

@@ -13,7 +13,7 @@ from cbctmar.networks.weights import Blueprint
 from ..simulation.sample import Sample
 from .derived import derived
 from .patches import Patches, flipped, shifted
-from .searches import installed, searched, stamp
+from .searches import Searched, installed, stamp
 from .task import Recipe, Sources
 from .volume_cleaning import SETTINGS, error_along_rays, patch_chances
 
@@ -29,10 +29,10 @@ def recipe(name: str) -> Recipe:
 
 def _patches(sample: Sample, rng: np.random.Generator) -> np.ndarray:
     """[patch, the network's 8 inputs and the target, z, y, x]."""
-    search, truth = searched(sample, rng)
-    search.begin(installed("prior"))
-    search.model_metal(installed("metal-shape"))
-    stack = torch.stack([*search.second_volumes(), search.reconstructed(truth)]).clamp_(-1e4, 1e4)
+    scan = Searched(sample, rng)
+    scan.search.begin(installed().cleaner)
+    inputs = scan.search.second_volumes(scan.metal())
+    stack = torch.stack([*inputs, scan.search.reconstructed(scan.truth)]).clamp_(-1e4, 1e4)
     volumes = stack.half().cpu().numpy()
     depth, rows, columns = (side + _SPARE for side in _PATCH)
     patches = Patches(volumes, patch_chances(volumes[_TARGET], volumes[_HIDDEN]), (depth, rows, columns))
@@ -41,7 +41,8 @@ def _patches(sample: Sample, rng: np.random.Generator) -> np.ndarray:
 
 class PriorRevising:
     def __init__(self, sources: Sources) -> None:
-        self._scans, validation = derived(sources, _patches, f"revision-{stamp('prior', 'metal-shape')}")
+        name = f"revision-{stamp('volume cleaner', 'metal shaper')}"
+        self._scans, validation = derived(sources, _patches, name)
         self._held_out = torch.from_numpy(np.concatenate([patches[:3] for patches in validation]))
 
     def example(self, rng: np.random.Generator) -> Sequence[Tensor]:

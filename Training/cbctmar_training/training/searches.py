@@ -4,37 +4,43 @@ import hashlib
 from functools import cache
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
 from cbctmar.arrays import as_tensor
-from cbctmar.inpainting.learned_prior import ROLES, working_scan
 from cbctmar.inpainting.prior_search import PriorSearch
-from cbctmar.inpainting.view_filler import ViewFiller, shipped_first_guess
-from cbctmar.methods import make_projector
-from cbctmar.networks.weights import load_network, read_network
+from cbctmar.metal.finding import find_metal
+from cbctmar.metal.model import Metal
+from cbctmar.metal.networks import SHIPPED, Networks
+from cbctmar.metal.working import Views, Working
+from cbctmar.methods import MethodOptions, make_projector
+from cbctmar.networks.weights import read_network
 from cbctmar.segmentation.margin import with_margin
 
 from ..simulation.sample import Sample
 
 
-def searched(sample: Sample, rng: np.random.Generator) -> tuple[PriorSearch, Tensor]:
-    """A search that has not begun, and the views that it should arrive at."""
-    projector = make_projector()
-    margin = int(rng.choice([0, 1, 1, 1, 2]))  # as users vary it
-    trace = as_tensor(with_margin(sample.trace, margin), projector.device)
-    scan, holes = working_scan(sample.scan().on(projector.device), trace)
-    truth, _ = working_scan(sample.scan("truth").on(projector.device), trace)
-    return PriorSearch(scan, holes, projector, ViewFiller(shipped_first_guess(), None)), as_tensor(
-        truth.views
-    )
+class Searched:
+    """A `search` that has not begun, and the views, `truth`, that it should arrive at."""
+
+    def __init__(self, sample: Sample, rng: np.random.Generator) -> None:
+        projector = make_projector()
+        self._work = work = Working(Views.of(sample.scan().on(projector.device), projector))
+        self._trace = as_tensor(sample.trace, projector.device)
+        margin = int(rng.choice([0, 1, 1, 1, 2]))  # as users vary it
+        holes = work.binned(with_margin(self._trace, margin))
+        self.search = PriorSearch(work.views, holes, installed().guesser)
+        self.truth: Tensor = work.binned(sample.truth)
+
+    def metal(self) -> Metal:
+        return find_metal(self._work.views, self._work.binned(self._trace), installed())
 
 
 @cache
-def installed(name: str) -> nn.Module:
-    return load_network(name, role=ROLES[name])
+def installed() -> Networks:
+    return Networks(MethodOptions())
 
 
-def stamp(*names: str) -> str:
+def stamp(*roles: str) -> str:
     """A short name for the installed weights that some derived data depends on."""
-    firsts = (next(read_network(name, role=ROLES[name])[0].parameters()).detach() for name in names)
+    firsts = (next(read_network(SHIPPED[role], role=role)[0].parameters()).detach() for role in roles)
     return "-".join(hashlib.sha256(first.numpy().tobytes()).hexdigest()[:8] for first in firsts)

@@ -14,7 +14,7 @@ from cbctmar.networks.weights import Blueprint
 from ..simulation.sample import Sample
 from .derived import derived
 from .patches import STRIDE, Patches
-from .searches import searched
+from .searches import Searched
 from .settings import Settings
 from .task import Recipe, Sources
 
@@ -33,8 +33,8 @@ def prior(name: str) -> Recipe:
 
 def _prior_volumes(sample: Sample, rng: np.random.Generator) -> np.ndarray:
     """[the target, the hidden share, the uncorrected volume, two corrections]."""
-    search, truth = searched(sample, rng)
-    return as_numpy(torch.stack([search.reconstructed(truth), *search.first_volumes()[::-1]]))
+    scan = Searched(sample, rng)
+    return as_numpy(torch.stack([scan.search.reconstructed(scan.truth), *scan.search.first_volumes()[::-1]]))
 
 
 def error_along_rays(error: Tensor, hidden: Tensor) -> Tensor:

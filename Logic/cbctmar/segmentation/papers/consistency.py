@@ -9,7 +9,7 @@ from ...scan import Scan
 from ...tomography.field_of_view import default_grid
 from ..classical.cmar import project_mask
 from ..unet import Unet
-from ..votes import Ballot
+from .votes import Ballot
 
 AGREEMENT = 0.95
 QUORUM = 0.25

@@ -1,4 +1,4 @@
-"""What the other views add. Most tests hand `auto` masks with known faults in place of the network's."""
+"""What the fitted metal adds. Most tests hand `auto` masks with known faults in place of the network's."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,6 @@ from cbctmar.methods import MethodOptions, make_segmenter
 from cbctmar.scan import Scan
 from cbctmar.segmentation.classical.mmar import refined
 from cbctmar.segmentation.margin import with_margin
-from cbctmar.segmentation.shadows import Shadows
 from cbctmar.segmentation.unet import Unet
 from cbctmar_training.evaluation.metrics import segmentation_scores
 
@@ -153,20 +152,13 @@ def test_methods_that_need_a_geometry_say_so(name):
 
 def test_the_check_can_be_cancelled():
     def progress(step, fraction):
-        if step == "Checking the metal":
+        if step == "Fitting the metal":
             raise Cancelled
 
     with pytest.raises(Cancelled):
-        make_segmenter("auto", MethodOptions()).segment(scan_of(GEOMETRY[::3]), progress)
-
-
-def test_a_rods_shadow_gives_its_diameter_and_attenuation():
-    across = (np.arange(60) - 29.7) * 0.25
-    path = np.tile(2 * np.sqrt(np.maximum(9 - across**2, 0)), (40, 1))
-    view = (1 + 0.02 * across + 0.3 * path).astype(np.float32)
-    diameter, mu = Shadows.of(path > 0).as_rods(view, path > 0, 0.25)
-    assert diameter[1] == pytest.approx(6, rel=0.1)
-    assert mu[1] == pytest.approx(0.3, rel=0.1)
+        make_segmenter("auto", MethodOptions()).segment(
+            scan_of(GEOMETRY[::3], (*ASYMMETRIC, STEEL)), progress
+        )
 
 
 def test_mmar_moves_a_misplaced_trace_onto_the_edges():

@@ -1,4 +1,4 @@
-"""Putting the metal back into a corrected volume."""
+"""The optional last step, which trades some streaks for sharpness beside the metal."""
 
 import numpy as np
 from scipy import ndimage
@@ -6,11 +6,6 @@ from scipy import ndimage
 from ..boxes import bounding_box
 from ..grid import Grid
 from ..runtime.progress import run_threaded
-
-
-def put_back(corrected: np.ndarray, uncorrected: np.ndarray, metal: np.ndarray) -> None:
-    """Give the metal's voxels their uncorrected values, in place."""
-    np.copyto(corrected, uncorrected, where=metal)
 
 
 def split_frequencies(corrected: np.ndarray, uncorrected: np.ndarray, metal: np.ndarray, grid: Grid) -> None:

@@ -1,0 +1,36 @@
+"""Small filters on tensors. Shifted copies are several times faster on a CPU than torch's pooling in 3D."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from ..arrays import as_numpy, as_tensor
+
+
+def local_max(values: Tensor, reach: int = 1, axes: Iterable[int] = (0, 1, 2)) -> Tensor:
+    """The largest value within `reach` along each axis. It grows a boolean mask."""
+    for axis in [*axes] * reach:
+        lines, values = values.movedim(axis, 0), values.clone()
+        out = values.movedim(axis, 0)
+        torch.maximum(out[1:], lines[:-1], out=out[1:])
+        torch.maximum(out[:-1], lines[1:], out=out[:-1])
+    return values
+
+
+def blurred(values: Tensor, times: int = 1, axes: Iterable[int] = (0, 1, 2)) -> Tensor:
+    """Weights of a quarter, a half and a quarter along each axis, with zeros beyond the ends."""
+    for axis in [*axes] * times:
+        lines, values = values.movedim(axis, 0), values * 0.5
+        out = values.movedim(axis, 0)
+        out[1:].add_(lines[:-1], alpha=0.25)
+        out[:-1].add_(lines[1:], alpha=0.25)
+    return values
+
+
+def labelled(mask: Tensor) -> tuple[Tensor, list[tuple[slice, ...]]]:
+    """The connected objects of a mask, numbered from 1, and the box round each."""
+    labels = ndimage.label(as_numpy(mask), np.ones((3, 3, 3)))[0]
+    return as_tensor(labels, mask.device), ndimage.find_objects(labels)

@@ -1,0 +1,67 @@
+"""What left the views goes back: the metal into the volume, and all else into the views."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor
+
+from ..arrays import Array, as_numpy, like
+from ..grid import Grid
+from ..runtime.progress import Progress
+from ..tomography.field_of_view import Coverage
+from ..tomography.imaging import Imaging
+from ..tomography.operator import Box
+from . import tuning
+from .fitting import fitted
+from .model import Metal, Piece
+from .neighbours import local_max
+from .subsets import Subset
+from .working import Views
+
+
+def refined(metal: Metal, subsets: Sequence[Subset], views: Views, grid: Grid, progress: Progress) -> Metal:
+    """The metal fitted further to the finished fill, on the output's voxels if their size suits it."""
+    near = [piece for piece in metal.pieces if not piece.far]
+    if not near:
+        return metal
+    volume = sum(np.ptp(piece.grid.bounds, axis=0).prod() for piece in near)
+    finest = max(0.6 * views.geometry.pixel_at_axis, np.cbrt(volume / tuning.MOST_FINE_VOXELS))
+    voxel = np.clip(grid.spacing, finest, max(finest, 1.25 * near[0].grid.spacing[0]))
+    lattice = Grid.of(size=grid.size, voxel=voxel, center=grid.center)
+    pieces = [piece if piece.far else piece.on(lattice.around(piece.grid)) for piece in metal.pieces]
+    return fitted(replace(metal, pieces=pieces), subsets, views.water, tuning.FINE_STEPS, progress)
+
+
+def restore_views(filled: Tensor, metal: Metal, subsets: Sequence[Subset]) -> None:
+    """Give back, in place, all that the metal does not explain on rays that cross little or none of it.
+
+    So a false mark costs nothing, and faint metal gets a faint correction.
+    """
+    for subset in subsets:
+        shadow = metal.shadow(subset)
+        nearby = local_max(shadow, 2, axes=(1, 2)).take(subset.index)
+        unexplained = subset.rays.added - metal.curve(shadow.take(subset.index), subset.rays).added
+        filled[subset.which].put_(subset.index, unexplained / (1 + (nearby / tuning.FAINT) ** 4), True)
+
+
+def put_back(hu: Array, metal: Metal, job: Imaging) -> None:
+    """Add the metal to a volume."""
+    for piece, box in _seen(metal, job):
+        hu[box] += like(1000 / job.water * piece.mu, hu)
+
+
+def outline(mask: np.ndarray, metal: Metal, job: Imaging) -> None:
+    """Mark the voxels that are mostly metal."""
+    for piece, box in _seen(metal, job):
+        mask[box] |= as_numpy(piece.solid(tuning.FAINTEST * job.water))
+
+
+def _seen(metal: Metal, job: Imaging) -> Iterator[tuple[Piece, Box]]:
+    """The pieces on the output's voxels, as far as the field of view goes."""
+    coverage = Coverage.of(job.scan.usable_geometry())
+    for piece, box in metal.within(job.grid):
+        x, y, z = piece.grid.axes()
+        bottom, top = coverage.heights(radius := np.hypot(x, y))
+        inside = like((radius <= coverage.radius) & (bottom <= z) & (z <= top), piece.mu)
+        yield replace(piece, mu=piece.mu * inside), box
