@@ -10,7 +10,8 @@ from ..geometry import Geometry
 from ..runtime.progress import Progress, run_threaded
 from . import air
 from .blocks import thumbnails
-from .saturation import Saturation
+from .lighting import lighting
+from .saturation import Saturation, ceiling_of
 from .usable import Filler, fill, usable_box, usable_in_counts, within
 from .values import DIMMEST_AIR, is_in_hu, is_whole, is_wrapped, kind_of, refuse_bright_object
 
@@ -96,7 +97,7 @@ def _take_logarithm(
     report: dict[str, Any],
     progress: Progress,
 ) -> np.ndarray:
-    whole = is_whole(views)
+    whole, has_fields = is_whole(views), flat is not None or dark is not None
     dark = None if dark is None else np.nan_to_num(dark, posinf=0, neginf=0)
     gain = None
     if flat is not None:
@@ -106,9 +107,14 @@ def _take_logarithm(
                 "The flat field is no brighter than the dark field, so the two are probably swapped."
             )
     usable = usable_in_counts(views, dark, gain, geometry, whole=whole)
+    ceiling = ceiling_of(views, usable) if whole else None
+    if gain is None and kind == "counts" and (gain := lighting(views, dark, usable, ceiling)) is not None:
+        usable &= np.isfinite(gain)
+        flat = gain if dark is None else gain + dark
+        report["lighting"] = {"lowest": float(gain[usable].min()), "highest": float(gain[usable].max())}
     gain = None if gain is None else np.where(usable, gain, np.median(gain[usable]))
     filler, box = None if usable.all() else Filler(~usable), usable_box(usable)
-    saturation = Saturation.of(views, usable, flat) if whole else None
+    saturation = None if ceiling is None else Saturation(ceiling, usable, flat)
     cells = np.empty((len(views), *thumbnails(views[:1, *box]).shape[1:]), np.float32)
 
     def normalise(index: int) -> None:
@@ -128,8 +134,8 @@ def _take_logarithm(
     run_threaded(normalise, range(len(views)), _STEP, progress)
     if not np.median(cells.max(axis=(1, 2))) > (0.5 if whole and gain is None else 0):
         raise InputError("The views are no brighter than the dark level, so they show nothing.")
-    if report["values_estimated"] and (flat is not None or dark is not None) and len(views) > 1:
-        refuse_bright_object(cells * np.float32(1e4 / cells.max()))
+    if report["values_estimated"] and has_fields and len(views) > 1:
+        refuse_bright_object(cells * np.float32(1e4 / cells.max()), has_fields=True)
     if saturation is not None and saturation.air_known:
         levels = np.ones(len(views))
     else:
@@ -147,7 +153,7 @@ def _take_logarithm(
 
     run_threaded(logarithm, range(len(views)), "Taking the logarithm", progress)
     if saturation is not None:
-        saturation.restore(views, report)
+        saturation.restore(views, report, needs_air=flat is None and geometry is not None)
         fill(views, ~usable)
     return usable
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .air import air_levels
-from .blocks import despeckled, spread, windows
+from .blocks import despeckled, windows
 from .shade import shade
 
 
@@ -40,11 +40,15 @@ def shows_bright_air(cells: np.ndarray) -> bool:
     )
 
 
-def shows_dark_air(cells: np.ndarray) -> bool:
-    """Whether 0 is a plateau that reaches the edge of the part within any blades."""
-    inside = inside_blades(cells)
-    zero = np.abs(inside) <= 0.002 * np.percentile(cells, 99.8)
-    return bool(np.mean(border(zero)) > 0.1 and not shows_bright_air(inside))
+def edge_level(cells: np.ndarray) -> int:
+    """1 if the views' brightest level lines their edge, else -1 if their darkest does, else 0.
+
+    The air is at an edge. Dark blades may be too, but they seldom hide all of it.
+    """
+    cells = despeckled(cells)
+    low, high = np.percentile(cells, [1, 99])
+    edge = (border(cells) - low) / max(high - low, 1e-30)
+    return 1 if np.mean(edge > 0.9) > 0.1 else -int(np.mean(edge < 0.05) > 0.1)
 
 
 def bulge(image: np.ndarray) -> float:
@@ -95,43 +99,19 @@ def relief(cells: np.ndarray, *, framed: bool) -> tuple[float, float]:
     return valley, 0.0 if frame.any() and valley > 0.4 else depth(-cells)
 
 
-def noise_favours_integrals(views: np.ndarray, *, scaled: bool) -> float:
-    """How much better the noise fits line integrals than counts, as a log ratio. Without noise, 0.
+def narrow_parts(cells: np.ndarray, *, bright_air: bool) -> float:
+    """How much more narrow bright parts stand out than narrow dark ones, as a share of the views' range.
 
-    The noise of counts grows as a power of the value, and that of their logarithm exponentially.
-    `scaled` line integrals may have any unit.
+    Bones, implants, the walls of tubes and a collimator's blades are narrow. Bright air may be too, so it is
+    left out where it is known: as `bright_air`, or by being perfectly even, as when clipped or simulated.
     """
-    level, noise, plain = _noise_in_blocks(views)
-    if len(level) < 100 or plain.mean() < 0.1 or (high := np.percentile(level, 99)) <= 0:
-        return 0.0
+    cells, radius = despeckled(cells), max(min(cells.shape[1:]) // 8, 1)
 
-    def misfit(shape: np.ndarray, rates: list[float]) -> float:
-        left = np.log(noise[plain]) - np.outer(rates, shape[plain])
-        return np.abs(left - np.median(left, axis=1, keepdims=True)).mean(axis=1).min() + 1e-6
+    def heights(images: np.ndarray) -> np.ndarray:
+        return images - windows(windows(images, np.minimum, radius), np.maximum, radius)
 
-    as_counts = misfit(np.log(np.maximum(level, 1e-3 * high)), [0.35, 0.5, 0.75, 1])
-    as_integrals = misfit(level, list(np.geomspace(0.5, 6, 10) / high) if scaled else [0.3, 0.5, 0.7])
-    return float(np.log(as_counts / as_integrals))
-
-
-def noise_falls(views: np.ndarray) -> bool:
-    """Whether the highest values are clearly the least noisy, as in counts that were inverted."""
-    level, noise, _ = _noise_in_blocks(views)
-    level, noise = level[noise > 3], noise[noise > 3]  # Rounding and clipping hide less noise than that.
-    if len(level) < 100:
-        return False
-    low, high = np.percentile(level, [1, 99])
-    darkest, brightest = level <= low + (high - low) / 4, level >= high - (high - low) / 4
-    return bool(np.median(noise[brightest]) < 0.8 * np.median(noise[darkest]))
-
-
-def _noise_in_blocks(views: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean and the noise of some small blocks, and whether they show nothing but noise."""
-    side = 8
-    rows, columns = (n // side for n in views.shape[1:])
-    blocks = spread(views, 6)[:, : rows * side, : columns * side]
-    blocks = blocks.reshape(len(blocks), rows, side, columns, side).swapaxes(2, 3)
-    blocks = blocks[:, :: max(rows // 24, 1), :: max(columns // 24, 1)].reshape(-1, side, side)
-    blocks = blocks[(np.isfinite(blocks) & (blocks != 0)).all(axis=(1, 2))]  # Clipping at 0 hides noise.
-    noise = np.median(np.abs(np.diff(np.diff(blocks, 2, axis=1), 2, axis=2)).reshape(-1, 36), axis=1)
-    return blocks.mean(axis=(1, 2)), noise, np.ptp(blocks, axis=(1, 2)) < 4 * noise
+    bright, dark = heights(cells), heights(-cells)
+    air = cells >= cells.max() - 0.1 * np.ptp(cells) * bright_air
+    if border(air).mean() > 0.1:
+        bright[windows(air, np.maximum, radius)] = 0
+    return float(np.percentile(bright, 98) - np.percentile(dark, 98)) / max(float(np.ptp(cells)), 1e-30)

@@ -75,9 +75,9 @@ class Band:
         self._set_values(band)
 
     def without_metal(self) -> Band | None:
-        """The same band with the shadows of metal bridged, or None if it has none."""
+        """The same band with the shadows of metal bridged. None if it has none, or little else."""
         rows = self._integrals.transpose(0, 2, 1).copy()
-        if not bridge_metal(rows, self.step_mm):
+        if not bridge_metal(rows, self.step_mm) or rows.sum() < self._integrals.sum() / 2:
             return None
         band = copy(self)
         band._set_values(rows.transpose(0, 2, 1).copy())

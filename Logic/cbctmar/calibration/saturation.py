@@ -4,12 +4,12 @@ Near the outline of anything round, the square of the line integral is a parabol
 right air level, so it gives that level, and it continues the object over the clipped pixels.
 """
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ..errors import InputError
 from ..runtime.progress import run_threaded
 from .blocks import spread, windows
 
@@ -17,38 +17,42 @@ _LEAST_SHARE = 0.005  # Of the pixels. Fewer are hot spots.
 _LEAST_NOISE = 1e-3  # Of the counts. Beside less noise than this, an even top is just a simulation's air.
 _FITTED_SHARE = 0.08  # Of a row: how far in from the outline the parabola is fitted.
 _HIDDEN = np.linspace(0, 2, 101)  # The line integrals that are tried for the clipping level.
-_MOST_EDGES = 3000
+_MOST_EDGES = 1000
+_CLEAR_FIT = 0.3  # The best level's misfit over the highest's. In simulations, worse fits gave any level.
+_FAINT = 0.05  # A line integral that air may show, where the beam is a little uneven.
+
+
+def ceiling_of(counts: np.ndarray, usable: np.ndarray) -> float | None:
+    """The highest value of integer counts, if whole areas stand at it."""
+    sample = spread(counts, 4)
+    ceiling = float(sample.max(where=usable, initial=0))
+    clipped = (sample == ceiling) & usable
+    if clipped.mean() < _LEAST_SHARE or windows(clipped, np.minimum).mean() < _LEAST_SHARE:
+        return None
+    below = windows(sample, np.maximum, 2)[:, 2:-2, 2:-2] < ceiling
+    # Fourth differences along both axes multiply white noise by 70, and leave little of any object.
+    noise = np.abs(np.diff(np.diff(sample, 4, axis=1), 4, axis=2))[below] / 70
+    noisy = noise.size and np.median(noise) > _LEAST_NOISE * np.median(sample[:, 2:-2, 2:-2][below])
+    return ceiling if noisy or np.log2(ceiling + 1) in (8, 10, 12, 14, 15, 16) else None
 
 
 class Saturation:
     """Remembers the clipped pixels of each view while it is turned into line integrals."""
 
-    def __init__(self, ceiling: float, usable: np.ndarray, *, air_known: bool) -> None:
-        self._ceiling, self._usable, self.air_known = ceiling, usable, air_known
+    def __init__(self, ceiling: float, usable: np.ndarray, flat: np.ndarray | None) -> None:
+        self._ceiling, self._usable = ceiling, usable
+        self.air_known = flat is not None and bool(np.nanpercentile(flat[usable], 95) > ceiling)
         self._bits: dict[int, np.ndarray] = {}
-
-    @classmethod
-    def of(cls, counts: np.ndarray, usable: np.ndarray, flat: np.ndarray | None) -> Saturation | None:
-        """None unless whole areas of the integer counts stand at their highest value."""
-        sample = spread(counts, 4)
-        ceiling = float(sample.max(where=usable, initial=0))
-        clipped = (sample == ceiling) & usable
-        if clipped.mean() < _LEAST_SHARE or windows(clipped, np.minimum).mean() < _LEAST_SHARE:
-            return None
-        below = windows(sample, np.maximum, 2)[:, 2:-2, 2:-2] < ceiling
-        # Fourth differences along both axes multiply white noise by 70, and leave little of any object.
-        noise = np.abs(np.diff(np.diff(sample, 4, axis=1), 4, axis=2))[below] / 70
-        noisy = noise.size and np.median(noise) > _LEAST_NOISE * np.median(sample[:, 2:-2, 2:-2][below])
-        if not (noisy or np.log2(ceiling + 1) in (8, 10, 12, 14, 15, 16)):
-            return None
-        return cls(ceiling, usable, air_known=flat is not None and np.nanmedian(flat[usable]) > ceiling)
 
     def mark(self, index: int, counts: np.ndarray) -> None:
         """Note the clipped pixels of a view, before it is changed."""
         self._bits[index] = np.packbits((counts >= self._ceiling) & self._usable)
 
-    def restore(self, views: np.ndarray, report: dict[str, Any]) -> None:
-        """Correct the line integrals in place. Unless `air_known`, they are 0 at the clipping level."""
+    def restore(self, views: np.ndarray, report: dict[str, Any], *, needs_air: bool) -> None:
+        """Correct the line integrals in place. Unless `air_known`, they are 0 at the clipping level.
+
+        If the views `needs_air` and do not show its level, they are refused.
+        """
         chosen = range(0, len(views), -(-len(views) // 24))
         clipped = np.array([self._clipped(index) for index in chosen])
         turned = np.sum(np.diff(clipped, axis=1)) > 1.5 * np.sum(np.diff(clipped, axis=2))
@@ -58,16 +62,24 @@ class Saturation:
             image = image.T if turned else image
             return image, image[:, ::-1]
 
-        hidden = 0.0
-        if not self.air_known:
+        def profiles(length: int) -> np.ndarray:
             pairs = (
                 zip(sides(views[i]), sides(c), strict=True) for i, c in zip(chosen, clipped, strict=True)
             )
-            hidden = _hidden(np.concatenate([_edges(*side, reach)[2] for pair in pairs for side in pair]))
+            return np.concatenate([_edges(*side, length)[2] for pair in pairs for side in pair])
+
+        saturated = f"{clipped.mean():.0%} of the pixels are saturated at {self._ceiling:,.0f}"
+        hidden = 0.0 if self.air_known else _hidden(profiles, reach)
+        if hidden is None and needs_air:
+            raise InputError(
+                f"{saturated}, and the object's outline does not show how much that hides, so HU would be "
+                f"wrong: give the air's true level as --flat, or --flat {self._ceiling:.0f} to lose the "
+                "object's thinnest parts."
+            )
 
         def continue_object(index: int) -> None:
             view, mask = views[index], self._clipped(index)
-            view += np.float32(hidden)
+            view += np.float32(hidden or 0)
             skin = np.zeros_like(view)
             for side in zip(sides(view), sides(mask), sides(skin), strict=True):
                 _extrapolate(*side, reach)
@@ -79,13 +91,11 @@ class Saturation:
         if hidden:
             report["saturation"]["air_over_level"] = round(float(np.exp(hidden)), 3)
         outcome = (
-            "the object's thinnest parts were estimated from its outline"
-            if hidden or self.air_known
-            else "the object's thinnest parts are lost and HU may be off: give the air's true level as --flat"
+            "the object's thinnest parts are lost and HU may be off"
+            if hidden is None
+            else "the object's thinnest parts were estimated from its outline"
         )
-        report["warnings"].append(
-            f"{clipped.mean():.0%} of the pixels are saturated at {self._ceiling:,.0f}, so {outcome}."
-        )
+        report["warnings"].append(f"{saturated}, so {outcome}.")
 
     def _clipped(self, index: int) -> np.ndarray:
         return (
@@ -106,10 +116,21 @@ def _parabola(reach: int, at: np.ndarray) -> np.ndarray:
     return (np.vander(at, 3) @ np.linalg.pinv(np.vander(np.arange(1.0, reach + 1), 3))).T
 
 
-def _hidden(profiles: np.ndarray) -> float:
-    """The line integral at the clipping level, or 0 if the outline does not clearly show it."""
+def _hidden(profiles_of: Callable[[int], np.ndarray], reach: int) -> float | None:
+    """The line integral at the clipping level, or None if the outline does not clearly show it."""
+    profiles = profiles_of(reach)
+    if len(profiles) and np.mean(profiles.mean(axis=1) < _FAINT) > 0.25:
+        return 0.0  # Much of the air is measured, just under the clipping level.
+    level, misfit = _best_level(profiles)
+    # Short profiles are noisy, and long ones reach the bones.
+    others = (_best_level(profiles_of(round(reach * share)))[0] for share in (2 / 3, 3 / 2))
+    return float(np.median([level, *others])) if misfit < _CLEAR_FIT else None
+
+
+def _best_level(profiles: np.ndarray) -> tuple[float, float]:
+    """The level that makes the profiles' squares most like parabolas, and its misfit over the highest's."""
     if len(profiles) < 50:
-        return 0.0
+        return 0.0, 1.0
     profiles = profiles[:: -(-len(profiles) // _MOST_EDGES)].astype(np.float64).clip(1e-3)
     fit = _parabola(profiles.shape[1], np.arange(1.0, profiles.shape[1] + 1))
 
@@ -119,8 +140,7 @@ def _hidden(profiles: np.ndarray) -> float:
         return float(np.linalg.norm(np.median(np.sqrt((true**2 @ fit).clip(0)) - true, axis=0)))
 
     misfits = np.array([misfit(hidden) for hidden in _HIDDEN])
-    best = int(misfits.argmin())
-    return float(_HIDDEN[best]) if misfits[best] < 0.6 * min(misfits[0], misfits[-1]) else 0.0
+    return float(_HIDDEN[misfits.argmin()]), float(misfits.min() / max(misfits[-1], 1e-12))
 
 
 def _extrapolate(view: np.ndarray, clipped: np.ndarray, skin: np.ndarray, reach: int) -> None:

@@ -4,16 +4,8 @@ import numpy as np
 
 from ..errors import InputError
 from .blocks import spread, thumbnails, windows
-from .clues import (
-    border,
-    bulge,
-    inside_blades,
-    noise_falls,
-    noise_favours_integrals,
-    relief,
-    shows_bright_air,
-    shows_dark_air,
-)
+from .clues import border, bulge, inside_blades, narrow_parts, relief, edge_level, shows_bright_air
+from .noise import noise_curve
 
 DIMMEST_AIR = 0.9
 """Transmission whose highest values are under this shows no air."""
@@ -74,7 +66,7 @@ def kind_of(views: np.ndarray, *, is_scan: bool, warnings: list[str]) -> str:
     if _is_large(views):
         refuse_bright_object(views)
         return "counts"
-    vote = _vote_for_integrals(views)
+    vote = _vote_for_integrals(views) + _vote_of_range(views)
     # Line integrals are commoner than counts of their size, so they need less to be believed.
     rival, doubt = ("counts", (-2, -0.5)) if high > _LARGEST_TRANSMISSION else ("transmission", (-1, 1))
     either = f"Values from {low:.2g} to {high:.2g} could be {rival} or line integrals"
@@ -88,37 +80,54 @@ def kind_of(views: np.ndarray, *, is_scan: bool, warnings: list[str]) -> str:
     return "line-integrals"
 
 
-def refuse_bright_object(views: np.ndarray) -> None:
-    """Refuse what should be counts if its values rise with the attenuation."""
-    cells = _cells(views)
-    valley, ridge = relief(cells, framed=True)
-    # A tube in bright air looks much as a body between bright blades does.
-    lit = valley > ridge and shows_bright_air(cells) and not shows_dark_air(cells)
-    if _vote_for_integrals(views) + 2 * noise_falls(views) > (3 * _CLEAR_VOTE if lit else _CLEAR_VOTE):
-        raise InputError(
-            "The object is bright in these images, which are neither counts nor plain line integrals. If "
-            "they are inverted counts, subtract them from their white level. Otherwise give --values "
-            "line-integrals if they are scaled to integers, or --values counts, or use "
-            "'cbctmar correct-volume' if they are slices of a volume."
-        )
+def refuse_bright_object(views: np.ndarray, *, has_fields: bool = False) -> None:
+    """Refuse what should be counts unless its values clearly fall with the attenuation.
+
+    Flat or dark fields speak for counts, so with them the values must clearly rise.
+    """
+    vote = _vote_for_integrals(views)
+    if vote > _CLEAR_VOTE:
+        problem = "The object is bright in these images, which are neither counts nor plain line integrals"
+    elif vote > -_CLEAR_VOTE and not has_fields:
+        problem = "The views do not show whether the object is dark in them, as it is in counts, or bright"
+    else:
+        return
+    raise InputError(
+        f"{problem}. If they are inverted counts, subtract them from their white level. Otherwise give "
+        "--values line-integrals if they are scaled to integers, or --values counts, or use "
+        "'cbctmar correct-volume' if they are slices of a volume."
+    )
 
 
 def _vote_for_integrals(views: np.ndarray) -> float:
     """Above 0 if the values rise with the attenuation, and below 0 if they fall.
 
-    No clue settles it alone. The weights were fitted on simulated scans with and without air and blades.
+    No clue settles it alone. The weights make a log likelihood ratio, and were fitted on simulated scans of
+    solid and hollow objects, with and without air, blades, uneven lighting and noise.
     """
-    cells = _cells(views)
-    high, dark_air = np.percentile(cells, 99.8), shows_dark_air(cells)
+    cells, noise = _cells(views), noise_curve(views, whole=is_whole(views))
     valley, ridge = relief(cells, framed=_is_large(views))
+    # Moving anatomy passes for a little noise, which bends the line of counts slightly.
+    law = noise.favours_integrals()
+    # If the brightest level were blades and not air, its noise would be the least, or far the most.
+    bright_air = 0.2 < noise.rise() and law < 2 and noise.levels[-1] > 0.85 * np.percentile(cells, 99)
     return float(
-        np.clip(6 * bulge(inside_blades(cells).mean(axis=0)), -2.5, 2.5)
-        + np.clip(30 * noise_favours_integrals(views, scaled=_is_large(views)), -2, 2)
-        + 4 * (ridge - valley) * (ridge > 2 * valley or valley > 6 * ridge)
-        + dark_air
-        + 3.5 * (np.mean(_sample(views) < 0) > 0.002)
-        - 3 * (0.93 < cells.max() < 1.12 and not dark_air)
-        - 0.5 * (high <= _LARGEST_TRANSMISSION)
+        1.4 * np.clip(law - np.clip(law, 0, 1), -3, 3)
+        + 3.5 * np.clip(-noise.rise(), 0, 1.5)
+        + 5 * narrow_parts(cells, bright_air=bool(bright_air))
+        + 1.7 * (ridge - valley)
+        + 1.8 * np.clip(bulge(inside_blades(cells).mean(axis=0)), -0.8, 0.8)
+        - edge_level(cells)
+    )
+
+
+def _vote_of_range(views: np.ndarray) -> float:
+    """What small values add to that: noise takes only line integrals below 0, and air transmits 1."""
+    cells = _cells(views)
+    return float(
+        3.5 * (np.mean(_sample(views) < 0) > 0.002)
+        - 3 * (0.93 < cells.max() < 1.12 and edge_level(cells) >= 0)
+        - 0.5 * (np.percentile(cells, 99.8) <= _LARGEST_TRANSMISSION)
     )
 
 

@@ -21,12 +21,14 @@ from ..scan import Scan
 from . import scan_toml
 from .acquisition import Field, Settings, Views
 from .atomic import atomic_path, refuse_occupied
-from .calibrated import calibrated
+from .calibrated import GeometryCheck
 from .circle import direction_of
 from .description import describe
 from .folders import is_headerless
 from .settings import stated
 from .stacks import open_views, write_stack
+
+_CHECKING = "Checking the geometry"
 
 
 def read_scan(
@@ -133,7 +135,13 @@ def read_scan(
             as_read = projections[:, ~usable]
             fill(projections, ~usable)
     usable = np.ones(views.shape[1:], bool) if usable is None else usable
-    final = calibrated(projections, usable_box(usable), description, names, report, progress)
+    final, report["estimated"] = description.geometry, {}
+    if final is not None:
+        progress(_CHECKING, 0.0)
+        check = GeometryCheck(projections, usable_box(usable), settings, names, report)
+        circle = description.circle
+        final = check.of_circle(circle) if circle else check.of_geometry(final, refine=acquisition.refine)
+        progress(_CHECKING, 1.0)
     if as_read is not None:  # Line integrals stay as they are until `Scan.with_gaps_filled`.
         projections[:, ~usable] = as_read
     if final is not None:
