@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..io.atomic import is_litter
 from ..io.dicom.files import frame_count, path_of, reading
 from ..io.dicom.series import series_among
-from ..io.dicom.sniff import is_dicom, is_scan_file, is_zip
+from ..io.dicom.sniff import WHOLE_SCANS, is_dicom, is_scan_file, is_zip
 from ..io.image_files import is_image_file
 from ..io.image_headers import IMAGE_FORMATS, storage_of
 from ..io.scans import input_files
@@ -28,24 +28,7 @@ from .summary import SHEET, SUMMARY
 
 logger = logging.getLogger(__name__)
 
-_CASE_SUFFIXES = (
-    *IMAGE_FORMATS,
-    *(
-        ".toml",
-        ".xtekct",
-        ".tif",
-        ".tiff",
-        ".npy",
-        ".dcm",
-        ".ima",
-        ".zip",
-        ".h5",
-        ".hdf5",
-        ".hdf",
-        ".nx",
-        ".nxs",
-    ),
-)
+_CASE_SUFFIXES = (*IMAGE_FORMATS, *WHOLE_SCANS, ".dcm", ".ima", ".zip")
 _NOTES = (".txt", ".md", ".log", ".pdf", ".csv", ".tsv", ".xlsx", ".docx", ".json", ".xml", ".html", ".jpg")
 _MOST_PREVIEWS = 5  # More pictures than this beside a volume are the views that it was made from.
 _TOTAL = re.compile(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..io.text import parse_number
+from ..io.text import MM_PER_UNIT, parse_number
 from ..methods import MethodOptions
 
 SOURCE_COLUMNS = ("scan", "volume", "path", "source", "input", "file", "folder")
@@ -18,20 +18,14 @@ FILE_SETTINGS = ("geometry", "angles", "trace", "flat", "dark")
 
 _LENGTHS = ("sod", "sdd", "pixel", "offset", "voxel", "center")
 _PER = ("1/{}", "/{}", "per_{}", "{}_1", "{}^_1")
-_IN_MM = {
-    **dict.fromkeys(("mm", "millimetre", "millimeter"), 1.0),
-    **dict.fromkeys(("cm", "centimetre", "centimeter"), 10.0),
-    **dict.fromkeys(("m", "metre", "meter"), 1000.0),
-    **dict.fromkeys(("um", "\N{GREEK SMALL LETTER MU}m", "micron", "micrometre", "micrometer"), 0.001),
-}
 _UNITS: dict[str, dict[str, float]] = {
-    **dict.fromkeys(_LENGTHS, _IN_MM),
+    **dict.fromkeys(_LENGTHS, MM_PER_UNIT),
     **{name: dict.fromkeys(("deg", "degree", "\N{DEGREE SIGN}"), 1) for name in ("arc", "roll", "angles")},
     **{name: dict.fromkeys(("px", "pixel", "voxel"), 1) for name in ("size", "margin")},
-    "mu_water": {form.format(unit): 1 / _IN_MM[unit] for unit in ("mm", "cm") for form in _PER},
+    "mu_water": {form.format(unit): 1 / MM_PER_UNIT[unit] for unit in ("mm", "cm") for form in _PER},
 }
 """What each setting's own unit makes of the units that a header may state."""
-_ANY_UNIT = {"rad", "radian", "in", "inch", "inche", "nm"}.union(*_UNITS.values())
+_ANY_UNIT = {"rad", "radian", "in", "inch", "inche"}.union(*_UNITS.values())
 _OTHER_SPELLINGS = {
     **{f"{name}_{word}": name for name in ("voxel", "pixel") for word in ("size", "spacing", "pitch")},
     **{f"{name}_{word}": name for name in FILE_SETTINGS for word in ("file", "field")},

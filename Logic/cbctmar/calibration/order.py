@@ -6,7 +6,7 @@ from .blocks import thumbnails, windows
 
 _FEWEST_VIEWS, _MOST_VIEWS = 16, 1000
 _JUMP = 2.5  # Times the largest step that a better order would need.
-_LONG_STEP = 1.6  # Times the steps before and after it. One missing view gives 2.
+_LONG_STEP = 1.6  # Times the longest of the two steps on either side. One missing view gives 2.
 _NO_SHIFT = 0.2  # The share of a long step that a shift leaves unexplained. Perspective leaves less.
 _LAGS = np.array([1, 2, 4, 8])  # In views: the stretches on either side that show what turning looks like.
 
@@ -53,14 +53,15 @@ def gap(views: np.ndarray) -> int | None:
     changes = _changes(cells)
     steps = np.diff(changes, axis=0)
     lengths = np.abs(steps).sum(axis=1)  # Squares would leave it all to the edges of any metal.
-    around = np.maximum(np.maximum(lengths[:-2], lengths[2:]), np.median(lengths) / 2)
-    for view in 1 + np.flatnonzero(lengths[1:-1] > _LONG_STEP * around + 1e-4):
+    near = np.pad(lengths, 2, mode="edge")
+    around = np.max([near[:-4], near[1:-3], near[3:-1], near[4:]], axis=0).clip(np.median(lengths) / 2)
+    for view in np.flatnonzero(lengths > _LONG_STEP * around + 1e-4):
         extra = steps[view] - (steps[view - 1] + steps[view + 1]) / 2
         before = changes[view] - changes.take(view - _LAGS, axis=0, mode="clip")
         after = changes.take(view + 1 + _LAGS, axis=0, mode="clip") - changes[view + 1]
         turning = _unexplained(extra, np.vstack([before, after]))
         # Across a wide gap, the views on either side no longer show what turning looks like.
-        wide = lengths[view] > 2 * _LONG_STEP * around[view - 1]
+        wide = lengths[view] > 2 * _LONG_STEP * around[view]
         if _left_by_shift(cells[view - 1 : view + 3]) > (min(turning, _NO_SHIFT) if wide else turning):
             return int(view)
     return None

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..errors import InputError
 from .blocks import spread, thumbnails, windows
-from .clues import border, bulge, inside_blades, narrow_parts, relief, edge_level, shows_bright_air
+from .clues import border, bulge, edge_level, inside_blades, narrow_parts, relief, shows_bright_air
 from .noise import noise_curve
 
 DIMMEST_AIR = 0.9
@@ -110,7 +110,7 @@ def _vote_for_integrals(views: np.ndarray) -> float:
     # Moving anatomy passes for a little noise, which bends the line of counts slightly.
     law = noise.favours_integrals()
     # If the brightest level were blades and not air, its noise would be the least, or far the most.
-    bright_air = 0.2 < noise.rise() and law < 2 and noise.levels[-1] > 0.85 * np.percentile(cells, 99)
+    bright_air = noise.rise() > 0.2 and law < 2 and noise.levels[-1] > 0.85 * np.percentile(cells, 99)
     return float(
         1.4 * np.clip(law - np.clip(law, 0, 1), -3, 3)
         + 3.5 * np.clip(-noise.rise(), 0, 1.5)

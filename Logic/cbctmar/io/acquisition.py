@@ -19,8 +19,7 @@ class Views:
     `load` returns them in any real type. A writable float32 result is then changed in place, so it must
     be new at each call. `pixel` is the pitch along a row and down a column, and `origin` the first
     pixel's position, both in mm and only where a header gives them; `direction` is that header's 2 x 2
-    direction matrix, row by row. `mapped` gives a look at them without reading them all, where the format
-    allows it.
+    direction matrix, row by row. `read` gives one view without the others, where the format allows it.
     """
 
     shape: tuple[int, int, int]
@@ -29,7 +28,7 @@ class Views:
     pixel: tuple[float, float] | None = None
     origin: tuple[float, float] | None = None
     direction: tuple[float, ...] = (1.0, 0.0, 0.0, 1.0)
-    mapped: Callable[[], np.ndarray] | None = None
+    read: Callable[[int], np.ndarray] | None = None
     warnings: tuple[str, ...] = ()
 
 

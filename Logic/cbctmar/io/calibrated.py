@@ -25,7 +25,7 @@ _NO_MATCH = 0.6
 
 @dataclass(frozen=True)
 class GeometryCheck:
-    """Line integrals, usable within `box`, that a geometry is held against. If they contradict it, they refuse.
+    """Holds a geometry against line integrals that are usable within `box`, and refuses a contradiction.
 
     Findings go into the report's "estimated" and "warnings". `names` are the views' files, for messages.
     """
@@ -139,7 +139,8 @@ class GeometryCheck:
                 self._warn(f"The object moved: {jump}.")
             else:
                 self._object(
-                    f"The views are out of order, or some are missing: {jump}. Sort them, or list their angles."
+                    f"The views are out of order, or some are missing: {jump}. Sort them, or list "
+                    "their angles."
                 )
 
     def _judge(self, found: Alignment, geometry: Geometry) -> None:
@@ -148,8 +149,8 @@ class GeometryCheck:
         if found.stretch != 1:
             arc = _arc_of(geometry.angles_deg)
             self._object(
-                f"The views fit an arc of about {arc * found.stretch:.0f} degrees, not {arc:.0f}: give the arc "
-                "or the angles that the scan really had."
+                f"The views fit an arc of about {arc * found.stretch:.0f} degrees, not {arc:.0f}: give "
+                "the arc or the angles that the scan really had."
             )
         elif found.contradicted:
             self._object(
@@ -173,7 +174,8 @@ class GeometryCheck:
         if found.reverse and found.mismatch < _NO_MATCH:
             self.report["handedness_known"] = False
             self._warn(
-                "The views fit rotation the other way than stated, so edges will be doubled: check the direction."
+                "The views fit rotation the other way than stated, so edges will be doubled: check "
+                "the direction."
             )
 
     def _object(self, fault: str) -> None:

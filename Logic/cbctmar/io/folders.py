@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError
-from ..runtime.limits import MAX_VIEWS, check_scan_size
-from ..runtime.progress import Progress, run_threaded, silent
+from ..runtime.limits import MAX_VIEWS
+from ..runtime.progress import silent
 from .acquisition import Views
 from .atomic import is_litter
+from .loading import common_shape, views_by_number
 from .raw import RAW_SUFFIXES, open_raw
-from .stack_files import READING, SUFFIXES, allocate, open_file, suffix_of
+from .stack_files import SUFFIXES, open_file, suffix_of
 
 _INTEGER = re.compile(r"\d+")
 _DECIMAL = re.compile(r"(?:(?<![^_ ])-)?\d+(?:\.\d+)?")
@@ -84,27 +85,12 @@ def open_files(paths: Sequence[Path], dtype: type = np.float32) -> Views:
     opened = [open_file(path, dtype) for path in paths]
     if len(opened) == 1:
         return opened[0]
-    usual = Counter(view.shape[1:] for view in opened).most_common(1)[0][0]
     for path, view in zip(paths, opened, strict=True):
-        if view.shape != (1, *usual):
-            images, rows, columns = view.shape
-            raise InputError(
-                f"'{path.name}' holds {images} image{'s' * (images > 1)} of {columns} x {rows} pixels, "
-                f"where one view of {usual[1]} x {usual[0]} is expected."
-            )
-    shape = (len(paths), *usual)
-    check_scan_size(shape)
-
-    def load(progress: Progress) -> np.ndarray:
-        views = allocate(shape, dtype)
-
-        def read(index: int) -> None:
-            views[index] = opened[index].load(silent)[0]
-
-        run_threaded(read, range(len(views)), READING, progress)
-        return views
-
-    return replace(opened[0], shape=shape, load=load, files=tuple(paths), mapped=None)
+        if view.shape[0] > 1:
+            raise InputError(f"'{path.name}' holds {view.shape[0]} images, where one view is expected.")
+    shape = (len(paths), *common_shape(paths, [view.shape[1:] for view in opened]))
+    views = views_by_number(paths, shape, lambda index: opened[index].load(silent)[0], dtype)
+    return replace(opened[0], shape=shape, load=views.load, files=views.files, read=views.read)
 
 
 def missing_file(files: Sequence[Path]) -> str | None:

@@ -1,9 +1,7 @@
 """Views in HDF5 files: NeXus NXtomo, Data Exchange, or a plain stack."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,26 +9,17 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..runtime.limits import MAX_VIEWS, check_scan_size
-from ..runtime.progress import Progress, tracked
+from ..runtime.limits import MAX_VIEWS
 from .acquisition import Acquisition, Settings, Views
+from .dicom.sniff import HDF5_SUFFIXES
 from .folders import FIELD_NAME, view_files
+from .loading import decoding, views_of
 from .scanners.layout import files_like
 from .settings import check_settings
-from .stack_files import READING, allocate, decoding
-
-HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".nxs", ".nx")
+from .text import MM_PER_UNIT
 
 _VIEW, _FLAT, _DARK = 0, 1, 2  # NXtomo's image keys.
-_MM = {"m": 1e3, "cm": 10, "mm": 1, "um": 1e-3, "nm": 1e-6}
-_PREFIXES = {
-    "centi": "c",
-    "milli": "m",
-    "micro": "u",
-    "nano": "n",
-    "\N{MICRO SIGN}": "u",
-    "\N{GREEK SMALL LETTER MU}": "u",
-}
+_CACHE_SLOTS = 100_003  # HDF5 asks for a prime well above the number of chunks.
 
 
 def open_hdf5(path: Path, dataset: str | None, *, skip: Collection[Path] = ()) -> Acquisition | None:
@@ -134,7 +123,6 @@ def _views(path: Path, data: Any, frames: np.ndarray | None = None) -> Views:
         raise InputError(f"'{data.name}' in '{path.name}' is not real numbers as [view, row, column].")
     count = 1 if data.ndim == 2 else len(data) if frames is None else len(frames)
     shape = (count, data.shape[-2], data.shape[-1])
-    check_scan_size(shape)
     # An external link leads to another file. The parts of a virtual stack read as zeros if they are absent.
     home, name = Path(data.file.filename), data.name
     parts = [home.parent / part.file_name for part in data.virtual_sources()] if data.is_virtual else []
@@ -145,21 +133,15 @@ def _views(path: Path, data: Any, frames: np.ndarray | None = None) -> Views:
     if not all(h5py.h5z.filter_avail(steps.get_filter(k)[0]) for k in range(steps.get_nfilters())):
         raise InputError(f"'{path.name}' has a compression that needs a plugin: save it with gzip or none.")
 
-    def load(progress: Progress) -> np.ndarray:
-        views = allocate(shape, np.float32)
-        indices = np.arange(count) if frames is None else frames
-        with decoding(home), h5py.File(home, "r") as file:
+    def read() -> Iterator[np.ndarray]:
+        # The cache holds all the chunks that one view crosses, so that none is unpacked twice.
+        with decoding(home), h5py.File(home, "r", rdcc_nbytes=cache_bytes, rdcc_nslots=_CACHE_SLOTS) as file:
             stack = file[name]
-            if stack.ndim == 2:
-                return stack[()].astype(np.float32)[None]
-            # Whole chunks at a time, so that none is unpacked twice.
-            depth = stack.chunks[0] if stack.chunks else 1
-            for block in tracked(np.unique(indices // depth).tolist(), READING, progress):
-                inside = np.flatnonzero(indices // depth == block)
-                views[inside] = stack[block * depth : (block + 1) * depth][indices[inside] % depth]
-        return views
+            for index in range(count) if frames is None else frames:
+                yield stack[index if stack.ndim == 3 else ()]
 
-    return Views(shape, load, tuple(dict.fromkeys([path, home, *parts])))
+    cache_bytes = 4 * (data.chunks or [0])[0] * shape[1] * shape[2] * data.dtype.itemsize * (data.ndim == 3)
+    return views_of([*dict.fromkeys([path, home, *parts])], shape, read)
 
 
 def _per_frame(path: Path, item: Any, frames: int) -> np.ndarray:
@@ -178,13 +160,10 @@ def _length(group: Any, name: str) -> float | None:
     """A length in mm, without its sign. None if it is absent, zero or in no known unit."""
     if group is None or (item := group.get(name)) is None or not 0 < item.size <= 2 * MAX_VIEWS:
         return None
-    unit = re.sub(r"met(er|re)s?|(?<=micro)ns?", "m", _text(item, "units"))
-    for word, letter in _PREFIXES.items():
-        unit = unit.replace(word, letter)
-    length = abs(float(np.mean(item[()]))) * _MM.get(unit, 0)
+    length = abs(float(np.mean(item[()]))) * MM_PER_UNIT.get(_text(item, "units").removesuffix("s"), 0)
     return length if length > 0 else None
 
 
 def _text(item: Any, attribute: str) -> str:
     value = np.ravel(item.attrs.get(attribute, item.attrs.get(attribute.removesuffix("s"), "")))[0]
-    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip().lower()
+    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip().casefold()

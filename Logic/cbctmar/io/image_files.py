@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import SimpleITK as sitk
@@ -91,6 +92,18 @@ def read_image(header: sitk.ImageFileReader) -> sitk.Image:
         image.SetMetaData("cbctmar.handedness_known", "false")
     _replace_metadata(image, _public_metadata(image))
     return image
+
+
+def read_voxels(path: Path, plane: int | None = None) -> np.ndarray:
+    """A file's values, or those of one plane. Of a NIfTI file, ITK then keeps no others in memory."""
+    header = read_header(path)
+    if plane is not None and header.GetDimension() == 3:
+        header.SetExtractIndex([0, 0, plane])
+        header.SetExtractSize([*header.GetSize()[:2], 1])
+    image = read_image(header)
+    # NumPy keeps alive whatever offers it an interface, but ITK's view does not keep its image.
+    view = sitk.GetArrayViewFromImage(image)
+    return np.asarray(SimpleNamespace(__array_interface__=view.__array_interface__, owner=image))
 
 
 @contextmanager

@@ -8,9 +8,8 @@ import numpy as np
 
 from ..errors import InputError
 from ..runtime.limits import check_scan_size
-from ..runtime.progress import Progress, run_threaded
 from .acquisition import Views
-from .stack_files import READING, allocate, decoding
+from .loading import decoding, plain_view, views_by_number
 
 RAW_SUFFIXES = (".raw", ".bin", ".dat", ".img")
 
@@ -39,22 +38,15 @@ def open_raw(paths: Sequence[Path], layout: str, dtype: type = np.float32) -> Vi
                 f"has {length:,}: check the size and the type, and that the file has no header."
             )
     shape = (len(paths) if len(paths) > 1 else size // length, rows, columns)
-    check_scan_size(shape)
 
-    def view(index: int) -> np.ndarray:
-        path, offset = (paths[index], 0) if len(paths) > 1 else (paths[0], index * length)
-        with decoding(path):
-            return np.fromfile(path, stored, rows * columns, offset=offset).reshape(rows, columns)
+    def read(index: int) -> np.ndarray:
+        path, place = (paths[index], 0) if len(paths) > 1 else (paths[0], index)
+        view = plain_view(path, 0, stored, (rows, columns), place)
+        if index == shape[0] // 2:
+            _refuse_scrambled(view)
+        return view
 
-    def load(progress: Progress) -> np.ndarray:
-        _refuse_scrambled(view(shape[0] // 2))
-        views = allocate(shape, dtype)
-        run_threaded(
-            lambda index: np.copyto(views[index], view(index), "unsafe"), range(shape[0]), READING, progress
-        )
-        return views
-
-    return Views(shape, load, tuple(paths))
+    return views_by_number(paths, shape, read, dtype)
 
 
 def _refuse_scrambled(view: np.ndarray) -> None:

@@ -22,6 +22,7 @@ from . import scan_toml
 from .acquisition import Field, Settings, Views
 from .atomic import atomic_path, refuse_occupied
 from .calibrated import GeometryCheck
+from .choices import SCAN_SETTINGS
 from .circle import direction_of
 from .description import describe
 from .folders import is_headerless
@@ -79,26 +80,7 @@ def read_scan(
             are big-endian.
         dataset: Where the views are in an HDF5 file that holds several stacks or scans.
     """
-    given = Settings(
-        geometry=geometry,
-        sod=sod,
-        sdd=sdd,
-        pixel=pixel,
-        arc=arc,
-        angles=angles,
-        axis=axis,
-        offset=offset,
-        roll=roll,
-        direction=direction,
-        flat=flat,
-        dark=dark,
-        values=values,
-        rings=rings,
-        kv=kv,
-        mu_water=mu_water,
-        raw=raw,
-        dataset=dataset,
-    )
+    given = Settings(**{name: value for name, value in locals().items() if name in SCAN_SETTINGS})
     description = describe(Path(path), given)
     acquisition, views = description.acquisition, description.acquisition.views
     settings = acquisition.settings

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import SimpleITK as sitk
 
 from ..calibration.values import are_slices
@@ -20,13 +21,18 @@ from .volumes import check_volume_header, read_volume
 
 def holds_volume(source: Path, reading: Mapping[str, Any]) -> bool:
     """What the keywords for reading it imply, or else what its files say."""
-    if "series" in reading or reading.keys() & {"geometry", "sod", "sdd", "values"}:
+    if "series" in reading or reading.keys() & {"geometry", "sod", "sdd", "values", "raw"}:
         return "series" in reading
     if source.is_file() and is_image_file(source):
         views = open_views(source)
         if max(views.shape) > MAX_VOLUME_SIDE:
             return False
-        return are_slices(views.mapped() if views.mapped else views.load(silent))
+        if views.read is None:
+            return are_slices(views.load(silent))
+        # A compressed file is unpacked anew up to each plane, so a few from its first half must do.
+        planes = np.linspace(0.1, 0.5, 3) if storage_of(source).encoding == "gzip" else np.linspace(0, 1, 12)
+        chosen = np.unique((planes * (views.shape[0] - 1)).round().astype(int)).tolist()
+        return are_slices(np.reshape([views.read(plane) for plane in chosen], (-1, *views.shape[1:])))
 
     from .dicom.series import holds_slices
 

@@ -2,24 +2,23 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ..errors import Cancelled, InputError
-from ..runtime.limits import check_memory, check_scan_size
-from ..runtime.progress import Progress, run_threaded, tracked
+from ..errors import InputError
+from ..runtime.limits import check_scan_size
+from ..runtime.progress import Progress
 from .acquisition import Views
 from .image_headers import IMAGE_FORMATS, Storage, storage_of
+from .loading import READING, Shape, allocate, decoding, plain_view, views_by_number
 
 PICTURES = (".png", ".jpg", ".jpeg", ".bmp")
 TIFFS = (".tif", ".tiff")
 SUFFIXES = (*IMAGE_FORMATS, ".npy", *TIFFS, *PICTURES)
-READING = "Reading the views"
 
 _BIG_ENDIAN = re.compile(rb"^(endian: *big|\w*ByteOrderMSB *= *[t1])", re.IGNORECASE | re.MULTILINE)
 
@@ -39,31 +38,7 @@ def open_file(path: Path, dtype: type = np.float32) -> Views:
         return openers.get(suffix, _open_itk)(path, dtype)
 
 
-def allocate(shape: tuple[int, int, int], dtype: type) -> np.ndarray:
-    """An empty array for a scan, if it fits."""
-    _check_fits(math.prod(shape) * np.dtype(dtype).itemsize)
-    return np.empty(shape, dtype)
-
-
-def _check_fits(nbytes: int) -> None:
-    if nbytes > 2**27:  # Asking the system takes longer than reading one view.
-        check_memory(nbytes, "bin the views or use fewer of them")
-
-
-@contextmanager
-def decoding(path: Path) -> Iterator[None]:
-    """Name the file when a decoder fails. On damaged files they raise exceptions of any type."""
-    try:
-        yield
-    except (InputError, Cancelled, MemoryError):
-        raise
-    except (PermissionError, FileNotFoundError) as error:
-        raise InputError(f"'{path}' cannot be read: {error.strerror}.") from error
-    except Exception as error:
-        raise InputError(f"'{path.name}' is truncated, damaged or not what its name says.") from error
-
-
-def _stack_shape(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, int, int]:
+def _stack_shape(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> Shape:
     sides = [int(n) for n in shape if len(shape) <= 3 or n != 1]
     if len(sides) not in (2, 3) or dtype.kind not in "buif":
         raise InputError(
@@ -80,52 +55,33 @@ def _grey(image: np.ndarray) -> np.ndarray:
     return image[..., : 3 if image.shape[-1] >= 3 else 1].mean(axis=-1, dtype=np.float32).round()
 
 
-def _load_whole(
-    path: Path, read: Callable[[], np.ndarray], shape: tuple[int, int, int], dtype: type, progress: Progress
-) -> np.ndarray:
-    views = allocate(shape, dtype)
-    with decoding(path):
-        views[:] = read().reshape(shape)
-    progress(READING, 1.0)
-    return views
+def _whole(path: Path, shape: Shape, read: Callable[[], np.ndarray], stored: np.dtype, dtype: type) -> Views:
+    """Views that can be decoded only all at once, as `stored`."""
+
+    def load(progress: Progress) -> np.ndarray:
+        views = allocate(shape, dtype, stored.itemsize)
+        with decoding(path):
+            views[:] = read().reshape(shape)
+        progress(READING, 1.0)
+        return views
+
+    return Views(shape, load, (path,))
 
 
-def _load_plain(
-    path: Path, offset: int, stored: np.dtype, shape: tuple[int, int, int], dtype: type, progress: Progress
-) -> np.ndarray:
-    """Read uncompressed pixels straight into place, so that there is never a second copy."""
-    views = allocate(shape, dtype)
-
-    def read(index: int) -> None:
-        buffer = views[index] if stored == views.dtype else np.empty(shape[1:], stored)
-        with decoding(path), path.open("rb") as file:
-            file.seek(offset + index * buffer.nbytes)
-            if file.readinto(buffer.view(np.uint8).data) != buffer.nbytes:
-                raise EOFError
-        if stored != views.dtype:
-            views[index] = buffer
-
-    if len(views) == 1:
-        read(0)
-    else:
-        run_threaded(read, range(len(views)), READING, progress)
-    return views
+def _plain(path: Path, offset: int, stored: np.dtype, shape: Shape, dtype: type) -> Views:
+    return views_by_number([path], shape, partial(plain_view, path, offset, stored, shape[1:]), dtype)
 
 
 def _open_npy(path: Path, dtype: type) -> Views:
     mapped = np.load(path, mmap_mode="r", allow_pickle=False)
     shape = _stack_shape(path, mapped.shape, mapped.dtype)
     if mapped.flags.c_contiguous:
-        return Views(shape, partial(_load_plain, path, mapped.offset, mapped.dtype, shape, dtype), (path,))
-    return Views(
-        shape, partial(_load_whole, path, lambda: np.load(path, mmap_mode="r"), shape, dtype), (path,)
-    )
+        return _plain(path, mapped.offset, mapped.dtype, shape, dtype)
+    return _whole(path, shape, lambda: np.load(path, mmap_mode="r"), mapped.dtype, dtype)
 
 
 def _open_itk(path: Path, dtype: type) -> Views:
-    import SimpleITK as sitk
-
-    from .image_files import read_header, read_image, voxel_type
+    from .image_files import read_header, read_voxels, voxel_type
 
     header, storage = read_header(path), storage_of(path)
     if header.GetNumberOfComponents() > 1:
@@ -133,18 +89,13 @@ def _open_itk(path: Path, dtype: type) -> Views:
     stored = voxel_type(header)
     shape = _stack_shape(path, header.GetSize()[::-1], stored)
     data = storage.file or path
-    plain = None if header.GetImageIO() == "NiftiImageIO" else _plain_type(path, storage, stored, shape)
-
-    def load(progress: Progress) -> np.ndarray:
-        if plain is not None:
-            return _load_plain(data, storage.start, plain, shape, dtype, progress)
-        _check_fits(math.prod(shape) * (stored.itemsize + np.dtype(dtype).itemsize))
-        image = read_image(header)
-        return _load_whole(path, lambda: sitk.GetArrayViewFromImage(image), shape, dtype, progress)
-
-    views = Views(shape, load, tuple(dict.fromkeys((path, data))))
-    if plain is not None:
-        views = replace(views, mapped=lambda: np.memmap(data, plain, "r", storage.start, shape))
+    is_nifti = header.GetImageIO() == "NiftiImageIO"
+    if not is_nifti and (plain := _plain_type(path, storage, stored, shape)) is not None:
+        views = _plain(data, storage.start, plain, shape, dtype)
+    else:
+        views = _whole(path, shape, partial(read_voxels, path), stored, dtype)
+        views = replace(views, read=partial(read_voxels, path) if is_nifti else None)
+    views = replace(views, files=tuple(dict.fromkeys((path, data))))
     pixel, origin = header.GetSpacing()[:2], header.GetOrigin()[:2]
     if pixel == (1, 1) and origin == (0, 0):  # What a writer puts there when it is told nothing.
         return views
@@ -185,7 +136,7 @@ def _open_tiff(path: Path, dtype: type) -> Views:
     if offset is not None:
         if path.stat().st_size < offset + math.prod(shape) * stored.itemsize:
             raise EOFError
-        return Views(shape, partial(_load_plain, path, offset, stored, shape, dtype), (path,))
+        return _plain(path, offset, stored, shape, dtype)
     if not built_in:
         return _open_picture(path, dtype)
 
@@ -193,7 +144,7 @@ def _open_tiff(path: Path, dtype: type) -> Views:
         pages = tifffile.imread(path, key=slice(None))
         return _grey(pages) if colour else pages
 
-    return Views(shape, partial(_load_whole, path, read, shape, dtype), (path,))
+    return _whole(path, shape, read, stored, dtype)
 
 
 def _open_picture(path: Path, dtype: type) -> Views:
@@ -203,13 +154,10 @@ def _open_picture(path: Path, dtype: type) -> Views:
         frames = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
         shape = _stack_shape(path, (frames, image.height, image.width), np.dtype(np.uint8))
 
-    def load(progress: Progress) -> np.ndarray:
-        views = allocate(shape, dtype)
-        for index in tracked(range(frames), READING, progress):
-            with decoding(path), Image.open(path) as image:
-                image.seek(index)
-                grey = image.mode in ("L", "F") or image.mode.startswith("I")
-                views[index] = np.asarray(image if grey else image.convert("L"))
-        return views
+    def read(index: int) -> np.ndarray:
+        with Image.open(path) as image:
+            image.seek(index)
+            grey = image.mode in ("L", "F") or image.mode.startswith("I")
+            return np.asarray(image if grey else image.convert("L"))
 
-    return Views(shape, load, (path,))
+    return views_by_number([path], shape, read, dtype)

@@ -30,6 +30,8 @@ def open_views(
             f"'{path.name}' holds raw views with no header: state their columns, rows and type, such as "
             "--raw 1024x768:uint16."
         )
+    if path.suffix.lower() == ".zip":
+        raise InputError(f"'{path.name}' holds no DICOM views, the only ones read from a zip: unpack it.")
     if path.is_dir():
         return open_folder(path, dtype, skip=skip, raw=raw)
     return open_file(path, dtype) if raw is None else open_raw([path], raw, dtype)

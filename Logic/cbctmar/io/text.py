@@ -12,6 +12,13 @@ from ..errors import InputError
 from ..runtime.limits import MAX_VIEWS
 
 MAX_TEXT_BYTES = 16 * 2**20
+MM_PER_UNIT = {
+    **dict.fromkeys(("mm", "millimetre", "millimeter"), 1.0),
+    **dict.fromkeys(("cm", "centimetre", "centimeter"), 10.0),
+    **dict.fromkeys(("m", "metre", "meter"), 1000.0),
+    **dict.fromkeys(("um", "\N{GREEK SMALL LETTER MU}m", "micron", "micrometre", "micrometer"), 0.001),
+    **dict.fromkeys(("nm", "nanometre", "nanometer"), 1e-6),
+}
 
 # UTF-16 is known by its mark. Excel's "CSV" and Notepad's "ANSI" are in the system's own code page.
 _ENCODINGS = ["utf_8", "utf_16", locale.getencoding(), "cp1252", "latin_1"]

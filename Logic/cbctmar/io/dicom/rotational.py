@@ -13,7 +13,7 @@ from ...geometry import Geometry
 from ...runtime.limits import check_scan_size
 from ...runtime.progress import Progress
 from ..acquisition import Acquisition, Settings
-from ..scanners.frames import common_shape, views_of
+from ..loading import common_shape, views_of
 from ..scanners.orbits import about_z, as_displayed, rotation
 from .files import (
     check_pixels,
@@ -26,10 +26,9 @@ from .files import (
     rescale_of,
 )
 from .listing import File
+from .series import views_among
 
 _PIXEL_GROUP = "FramePixelDataPropertiesSequence"
-_PROJECTION_MODALITIES = ("XA", "RF", "DX", "CR", "RTIMAGE")
-_THICKNESSES = ("SliceThickness", "SpacingBetweenSlices")
 _PATIENT_AXES = {
     "L": (1, 0, 0),
     "R": (-1, 0, 0),
@@ -93,14 +92,7 @@ def open_run(path: Path, found: list[File]) -> Acquisition | None:
 
 
 def _one_run(path: Path, images: list[Dataset]) -> list[Dataset]:
-    views = [tags for tags in images if not _is_slice(tags)]
-    if (
-        not views
-        and len(images) > 2
-        and len({str(tags.get("ImagePositionPatient", "")) for tags in images}) == 1
-    ):
-        views = [tags for tags in images if "ImagePositionPatient" in tags]  # One made-up position for all.
-    if not views:
+    if not (views := views_among(images)):
         raise InputError(f"{path} holds reconstructed slices, not projections; use 'cbctmar correct-volume'.")
     movies = [tags for tags in views if frame_count(tags) > 1]
     if len(movies) > 1:
@@ -109,15 +101,6 @@ def _one_run(path: Path, images: list[Dataset]) -> list[Dataset]:
     if not movies and 1 < len({tags.get("SeriesInstanceUID") for tags in views}) < len(views):
         raise InputError(f"{path} holds views of several series; give each its own folder.")
     return movies or sorted(views, key=lambda tags: int(tags.get("InstanceNumber") or 0))
-
-
-def _is_slice(tags: Dataset) -> bool:
-    """Whether an image has a place in a volume. Its modality does not tell: scanners label views CT too."""
-    if frame_value(tags, 0, "PlanePositionSequence", "ImagePositionPatient") is not None:
-        return True
-    thickness = (frame_value(tags, 0, "PixelMeasuresSequence", keyword) for keyword in _THICKNESSES)
-    stacked = any(thickness) or tags.get("SliceLocation") is not None
-    return stacked and tags.get("Modality") not in _PROJECTION_MODALITIES
 
 
 def _per_view(run: list[Dataset], group: str, *keywords: str) -> np.ndarray | None:

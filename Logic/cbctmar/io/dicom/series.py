@@ -197,28 +197,41 @@ def _choose(found: list[Series], wanted: int | str | None) -> Series:
 
 def holds_slices(path: Path) -> bool:
     """Whether a file or folder holds DICOM slices, judged by the first few images in it."""
-    votes: list[bool] = []
+    images, others = list[Dataset](), 0
     for file in islice(files_at(path), MAX_FILES):
         with suppress(InputError), reading(Path(file)):  # Whichever reader is chosen reports the damage.
-            if (tags := read_tags(file)) is not None:
-                votes.append(not is_projection(tags))
-            elif is_scan_file(Path(file)):
-                votes.append(False)
-        if len(votes) == _VOTES:
+            if (tags := read_tags(file)) is None:
+                others += is_scan_file(Path(file))
+            # Screenshots and dose reports come with volumes, though they have no place in one.
+            elif not (is_projection(tags) and tags.get("Modality") == "CT" and _is(tags, "SECONDARY")):
+                images.append(tags)
+        if len(images) + others == _VOTES:
             break
-    return 2 * sum(votes) > len(votes) or (is_zip(path) and not votes)
+    with reading(path):
+        slices = len(images) - len(views_among(images))
+    return 2 * slices > len(images) + others or (is_zip(path) and not images and not others)
+
+
+def views_among(images: list[Dataset]) -> list[Dataset]:
+    """The radiographs. Some writers give all their views one made-up position."""
+    places = {str(tags.get("ImagePositionPatient")) for tags in images}
+    made_up = len(images) > 2 and len(places) == 1 and "ImagePositionPatient" in images[0]
+    return images if made_up else list(filter(is_projection, images))
 
 
 def is_projection(tags: Dataset) -> bool:
-    """Whether the file holds radiographs. A C-arm's slices share their modality but have a position.
+    """Whether the image has no place in a volume.
 
-    Some scanners label their views CT. Unlike slices, these have no size in the patient.
+    The modality does not tell: a C-arm's slices share that of its views, and some views are labelled CT.
     """
     if frame_value(tags, 0, "PlanePositionSequence", "ImagePositionPatient") is not None:
         return False
-    if tags.get("Modality") == "CT" and "SECONDARY" not in (tags.get("ImageType") or ()):
-        return not (frame_value(tags, 0, "PixelMeasuresSequence", "PixelSpacing") or stated_step(tags, 0))
-    return tags.get("Modality") in _PROJECTION_MODALITIES
+    stacked = stated_step(tags, 0) or tags.get("SliceLocation") is not None
+    return not stacked or tags.get("Modality") in _PROJECTION_MODALITIES
+
+
+def _is(tags: Dataset, kind: str) -> bool:
+    return kind in (tags.get("ImageType") or ())
 
 
 def _slices_of(tags: Dataset) -> Iterator[Slice]:
@@ -228,7 +241,7 @@ def _slices_of(tags: Dataset) -> Iterator[Slice]:
         is_projection(tags)
         or tags.get("Modality") in _OTHER_MODALITIES
         or tags.get("SamplesPerPixel", 1) != 1
-        or "LOCALIZER" in (tags.get("ImageType") or ())
+        or _is(tags, "LOCALIZER")
     ):
         return
     check_volume_size((tags.Columns, tags.Rows, frame_count(tags)))
@@ -315,7 +328,7 @@ def _describe(series: Series) -> str:
     plane = ("sagittal", "coronal", "axial")[np.abs(np.cross(*first.axes)).argmax()]
     step = (series[-1].height - first.height) / (len(series) - 1)
     with reading(path_of(first.tags)):
-        derived = ", derived" if "DERIVED" in (first.tags.get("ImageType") or ()) else ""
+        derived = ", derived" if _is(first.tags, "DERIVED") else ""
     return (
         f"{len(series)} {plane} slices of {first.tags.Columns} x {first.tags.Rows}, "
         f"{first.pixel[0]:.3g} x {first.pixel[1]:.3g} x {step:.3g} mm{derived}"
@@ -324,10 +337,13 @@ def _describe(series: Series) -> str:
 
 def _why_none(path: Path, images: list[Dataset]) -> str:
     with reading(path):
-        if any(map(is_projection, images)):
-            return f"{path} holds projections, not a volume; use 'cbctmar correct' or 'cbctmar reconstruct'."
         if all(tags.get("Modality") in _OTHER_MODALITIES for tags in images):
             return f"{path} holds {images[0].Modality} images, not CT."
+        if any(is_projection(tags) and not _is(tags, "SECONDARY") for tags in images):
+            return (
+                f"{path} holds projections, or slices with no Image Position or Slice Thickness; use "
+                "'cbctmar correct' or 'cbctmar reconstruct' for projections."
+            )
     return (
         f"{path} holds no CT volume: that takes two or more parallel slices of one series, each with a "
         "Pixel Spacing and an Image Position or Slice Thickness."

@@ -8,19 +8,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .listing import File
 
-_SCAN_SUFFIXES: tuple[str, ...] = (
-    ".toml",
-    ".xtekct",
-    ".tif",
-    ".tiff",
-    ".png",
-    ".npy",
-    ".xim",
-    ".hnd",
-    ".his",
-    ".ompl",
-)
-_SCAN_SUFFIXES += (".h5", ".hdf5", ".hdf", ".nxs", ".nx")
+HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".nxs", ".nx")
+WHOLE_SCANS = (".toml", ".xtekct", ".tif", ".tiff", ".npy", ".raw", *HDF5_SUFFIXES)
+"""The endings of files that may be a scan by themselves."""
+
+_SCAN_SUFFIXES = (*WHOLE_SCANS, ".png", ".xim", ".hnd", ".his", ".ompl")
+_FIRST_TAGS = (b"\x08\0\0\0", b"\x08\0\x05\0", b"\x08\0\x08\0", b"\x08\0\x16\0")
 
 
 def is_scan_file(path: Path) -> bool:
@@ -36,9 +29,4 @@ def is_dicom(path: File) -> bool:
     """Whether the file has DICOM's magic word or, as old files do, starts straight with its first tags."""
     with path.open("rb") as file:
         start = file.read(132)
-    return start[128:] == b"DICM" or start[:4] in (
-        b"\x08\0\0\0",
-        b"\x08\0\x05\0",
-        b"\x08\0\x08\0",
-        b"\x08\0\x16\0",
-    )
+    return start[128:] == b"DICM" or start[:4] in _FIRST_TAGS

@@ -9,8 +9,8 @@ import numpy as np
 from ...errors import InputError
 from ...geometry import Geometry
 from ..acquisition import Acquisition, Settings
+from ..loading import common_shape, plain_view, views_of
 from .fields import Fields, xml_elements, xml_fields
-from .frames import common_shape, views_of
 from .layout import check_count, files_like
 
 _SOD_MM, _SDD_MM, _PANEL_MM = 1000.0, 1536.0, 409.6
@@ -32,7 +32,7 @@ def open_scan(path: Path) -> Acquisition | None:
 
     def frames() -> Iterator[np.ndarray]:
         for file, start in zip(files, starts, strict=True):
-            stored = np.fromfile(file, "<u2", rows * columns, offset=start).reshape(rows, columns)
+            stored = plain_view(file, start, np.dtype("<u2"), (rows, columns), 0)
             # Values are inverted. RTK takes the highest for air, but behind metal it means no photon.
             yield 65535 - stored[_BORDER:-_BORDER, _BORDER:-_BORDER]
 

@@ -9,8 +9,8 @@ from ...errors import InputError
 from ...geometry import Geometry
 from ..acquisition import Acquisition, Settings
 from ..circle import direction_of
+from ..loading import common_shape, views_of
 from .fields import Fields, xml_elements, xml_fields
-from .frames import common_shape, views_of
 from .layout import files_like
 from .varian_files import Image, open_image
 

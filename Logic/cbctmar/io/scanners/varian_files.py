@@ -8,6 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from ...errors import InputError
+from ..loading import plain_view
 
 _HND = struct.Struct("<120x2I40x41d")
 _HND_FIELDS = {"PixelWidth": 23, "PixelHeight": 24, "KVKiloVolts": 29, "Angle": 33, "KVNormChamber": 34}
@@ -32,9 +33,7 @@ class Image:
         """The raw counts. RTK's own conversion is left out, because it turns a zero count into air."""
         if self.plain:
             dtype, offset = self.plain
-            return np.fromfile(self.path, dtype, self.shape[0] * self.shape[1], offset=offset).reshape(
-                self.shape
-            )
+            return plain_view(self.path, offset, np.dtype(dtype), self.shape, 0)
         try:
             import itk
 
