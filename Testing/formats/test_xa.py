@@ -1,5 +1,8 @@
 """C-arm runs in DICOM, made from the standard's definitions of the angles."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pydicom
 import pytest
@@ -11,6 +14,7 @@ import analytic
 from cbctmar import Geometry, InputError, read_scan
 from cbctmar.io.scanners import open_scanner
 from cbctmar.io.scans import describe_scan
+from cbctmar.io.sources import holds_volume
 from formats.phantom_scans import SHAPE, assert_same_rays, assert_shows_the_phantom, counts
 from formats.samples import dataset, decimals, save_image, save_series
 
@@ -158,6 +162,7 @@ def test_views_that_are_labelled_ct(tmp_path, tags):
     geometry = analytic.circle(np.arange(0, 360, 6), shape=SHAPE, pixel=3)
     for index, view in enumerate(counts(geometry)):
         save_image(tmp_path / f"{index}.dcm", view, **({"InstanceNumber": index + 1} | tags))
+    assert not holds_volume(tmp_path, {})
     assert_shows_the_phantom(read_scan(tmp_path, sod=400, sdd=600, pixel=3, arc=360))
 
 
@@ -208,3 +213,20 @@ def test_what_is_not_one_run_says_so(tmp_path):
     for name, cause in causes.items():
         with pytest.raises(InputError, match=cause):
             read_scan(tmp_path / name)
+
+
+def test_zipped_views_are_read_where_they_lie(tmp_path):
+    (tmp_path / "run").mkdir()
+    save_run(tmp_path / "run" / "run.dcm", counts(c_arm(LAO)))
+    archive = Path(shutil.make_archive(tmp_path / "zipped", "zip", tmp_path / "run"))
+    assert not holds_volume(archive, {})
+    assert_shows_the_phantom(read_scan(archive))
+
+
+def test_other_views_in_a_zip_are_to_be_unpacked(tmp_path):
+    (tmp_path / "views").mkdir()
+    np.save(tmp_path / "views" / "views.npy", counts(c_arm(LAO)))
+    archive = Path(shutil.make_archive(tmp_path / "zipped", "zip", tmp_path / "views"))
+    assert not holds_volume(archive, {})
+    with pytest.raises(InputError, match="unpack it"):
+        read_scan(archive)

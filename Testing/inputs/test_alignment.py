@@ -184,3 +184,14 @@ def test_a_scanners_nominal_geometry_is_refined(read, monkeypatch):
 
     monkeypatch.setattr("cbctmar.io.description.open_scanner", open_scanner)
     assert error_pixels(read(views, geometry=None), geometry) < 0.25
+
+
+@pytest.mark.parametrize("arc", [360, 210])
+def test_views_that_are_missing_from_a_stack_are_refused_unless_the_angles_allow_for_it(read, arc):
+    angles = np.arange(0, arc, 2)
+    views, _ = scanned(angles, photons=20_000)
+    for lost in (1, 4, 15):
+        kept = np.r_[:40, 40 + lost : len(views)]
+        with pytest.raises(InputError, match="missing after view 40:"):
+            read(views[kept], pixel=1.25, arc=arc)
+    assert not read(views[kept], pixel=1.25, angles=angles[kept]).report["warnings"]

@@ -101,3 +101,9 @@ def test_any_text_gives_finite_angles_or_a_message(tmp_path_factory, text):
     except InputError:
         return
     assert len(angles) and np.isfinite(angles).all()
+
+
+def test_one_typeset_minus_does_not_make_utf_8_pass_for_a_windows_code_page(tmp_path):
+    rows = "".join(f"{view},{30.25 * view - 45.75}\n" for view in range(1, 13))
+    (tmp_path / "angles.csv").write_text("view,angle\n" + rows.replace("-", "\N{MINUS SIGN}"), "utf-8")
+    assert read_angles(tmp_path / "angles.csv")[:2].tolist() == [-15.5, 14.75]

@@ -119,3 +119,13 @@ def test_inverted_counts_are_refused_by_name(read, top, columns):
     for fields in ({}, {"flat": top - 40_000}):
         with pytest.raises(InputError, match="inverted"):
             read(stack, pixel=1.1, **fields)
+
+
+def test_saturation_that_the_outline_cannot_undo_needs_the_air_level(read):
+    stack = counts(PASSED, air=300_000)
+    with pytest.raises(InputError, match=r"saturated at 65,535.*--flat"):
+        read(stack, pixel=1.1)
+    measured = stack < 65_535
+    error = read(stack, pixel=1.1, flat=300_000).projections + np.log(PASSED)
+    assert np.abs(error[measured]).mean() < 0.01
+    assert "thinnest parts are lost" in read(stack, pixel=1.1, flat=65_535).report["warnings"][0]

@@ -39,7 +39,9 @@ def read_text(path: str | Path) -> str:
         raise InputError(f"'{path}' cannot be read: {error.strerror}.") from error
     if len(data) > MAX_TEXT_BYTES:
         raise InputError(f"'{path.name}' is over {MAX_TEXT_BYTES >> 20} MB, too large to describe a scan.")
-    text = str(from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf).best())
+    # The library ranks by looks, but other text is hardly ever valid UTF-8 by chance.
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
+    text = str(min(readings, key=lambda reading: "utf_8" not in reading.could_be_from_charset))
     text = re.sub(r"\r+\n?", "\n", text) if text.count("\r") <= 2 * _MOST_LINES else text
     if text.count("\n") + text.count("\r") > _MOST_LINES:
         raise InputError(f"'{path.name}' has over {_MOST_LINES:,} lines, too many to describe a scan.")
