@@ -156,6 +156,11 @@ def test_the_real_scans_are_sharp_with_no_options(shared_data, name, voxel, z):
     assert sharpness(found) > max(map(sharpness, rivals))
     # The fuse's round frame leaves the corners dark. The other detector is lit all over.
     assert scan.usable[np.ix_([20, -20], [20, -20])].tolist() == [[name != "fuse"] * 2] * 2
+    if name == "fuse":  # Its light falls off towards the frame, and it has no flat field.
+        image = reconstruct(scan, voxel=0.1, size=(100, 100, 4), center=(0, 0, z))
+        air = [analytic.mean_near(image, (x, 0, z), 0.5) for x in (-4, -2.5, 2.5, 4)]
+        print(f"The air reads {min(air):.0f} to {max(air):.0f} HU")
+        assert air == pytest.approx([-1000] * 4, abs=50)
 
 
 def test_a_tilted_orbit_keeps_all_that_every_view_sees(read):

@@ -39,6 +39,11 @@ def test_still_objects_and_blades(scene):
     assert_only_the_counts_are_counts(counts(np.exp(-SCENES[scene])), 40_000)
 
 
+def test_counts_of_opaque_steel_in_a_round_frame_are_known_by_their_noise():
+    frame = 5 * (np.hypot((ROW - 19.5) / 20, (COLUMN - 71.5) / 72) > 0.9)
+    assert kind(counts(np.exp(-SCENES["steel rod"] - frame))) == "counts"
+
+
 def test_a_tube_with_no_noise():
     assert_only_the_counts_are_counts(np.round(40_000 * np.exp(-TUBE)), 40_000)
 

@@ -128,4 +128,6 @@ def test_saturation_that_the_outline_cannot_undo_needs_the_air_level(read):
     measured = stack < 65_535
     error = read(stack, pixel=1.1, flat=300_000).projections + np.log(PASSED)
     assert np.abs(error[measured]).mean() < 0.01
+    # Taking the clipped pixels for air would lose all of their signal.
+    assert np.abs(error[~measured]).sum() < 0.5 * -np.log(PASSED[~measured]).sum()
     assert "thinnest parts are lost" in read(stack, pixel=1.1, flat=65_535).report["warnings"][0]

@@ -51,6 +51,19 @@ def edge_level(cells: np.ndarray) -> int:
     return 1 if np.mean(edge > 0.9) > 0.1 else -int(np.mean(edge < 0.05) > 0.1)
 
 
+def only_dark_is_level(cells: np.ndarray) -> bool:
+    """Whether the darkest level lines the edge and is even, as air is, while the brightest is not."""
+    smooth = despeckled(cells)
+    low, high = np.percentile(smooth, [1, 99])
+    level = (smooth - low) / max(high - low, 1e-30)
+    even = windows(level, np.maximum) - windows(level, np.minimum) < 0.03
+    dark = even & (level < 0.05)
+    if edge_level(cells) >= 0 or not np.mean(even & (level > 0.9)) < 0.05 < dark.mean():
+        return False
+    # Blades let a few percent of the beam through, and with it a faint copy of the shadows.
+    return bool(np.ptp(np.percentile(level[dark], [10, 90])) < 0.005)
+
+
 def bulge(image: np.ndarray) -> float:
     """How much higher the object's middle is than its rim, as a share of the image's range.
 

@@ -29,6 +29,11 @@ class NoiseCurve(NamedTuple):
         """The logarithm of the variance at the highest level over that at the lowest."""
         return float(np.log(self.variances[-1] / self.variances[0])) if len(self.levels) else 0.0
 
+    def is_proportional(self) -> bool:
+        """Whether the variance grows just as the value does, as in counts with no dark level."""
+        growth = np.log(self.levels[-1] / self.levels[0]) if len(self.levels) and self.levels[0] > 0 else 0
+        return bool(growth > 3 * _TOLERANCE and abs(self.rise() - growth) < 1.2 * _TOLERANCE * min(growth, 2))
+
     def favours_integrals(self) -> float:
         """How much better an exponential fits than a straight line, as a log likelihood ratio."""
         if len(self.levels) < 3 or self.rise() <= 0:

@@ -41,15 +41,16 @@ def jumps(views: np.ndarray, angles_deg: np.ndarray) -> list[tuple[int, int]]:
     return [(order[i], order[i + 1]) for i in large if steps[i] > _JUMP * gentlest[i, i + 1]]
 
 
-def gap(views: np.ndarray) -> int | None:
+def gap(views: np.ndarray, floor: float = -np.inf) -> int | None:
     """A view after which others are missing, if the views are meant to be evenly spaced.
 
     A patient's start also makes one long step, but that looks more like a shift than like further turning.
+    Line integrals under `floor` were not measured but estimated, and may jump for that reason.
     """
     if len(views) < 2 * _FEWEST_VIEWS or min(views.shape[1:]) < 8:
         return None
     # Smoothed, so that thin metal moves from cell to cell by degrees.
-    cells = windows(_cells(views, np.arange(len(views)), 32), np.add) / 9
+    cells = windows(_cells(views, np.arange(len(views)), 32, floor), np.add) / 9
     changes = _changes(cells)
     steps = np.diff(changes, axis=0)
     lengths = np.abs(steps).sum(axis=1)  # Squares would leave it all to the edges of any metal.
@@ -89,8 +90,9 @@ def _left_by_shift(four: np.ndarray) -> float:
     return float(np.linalg.norm(best.fun) / max(np.linalg.norm(left(np.zeros(3))), 1e-12))
 
 
-def _cells(views: np.ndarray, order: np.ndarray, side: int) -> np.ndarray:
-    return np.array([thumbnails(views[index][None], side)[0] for index in order], np.float64)
+def _cells(views: np.ndarray, order: np.ndarray, side: int, floor: float = -np.inf) -> np.ndarray:
+    cells = [thumbnails(views[index][None], side)[0] for index in order]
+    return np.maximum(cells, floor, dtype=np.float64)
 
 
 def _changes(cells: np.ndarray) -> np.ndarray:

@@ -41,7 +41,8 @@ class Saturation:
 
     def __init__(self, ceiling: float, usable: np.ndarray, flat: np.ndarray | None) -> None:
         self._ceiling, self._usable = ceiling, usable
-        self.air_known = flat is not None and bool(np.nanpercentile(flat[usable], 95) > ceiling)
+        self._air = 0.0 if flat is None else float(np.nanpercentile(flat[usable], 95))
+        self.air_known = self._air > ceiling
         self._bits: dict[int, np.ndarray] = {}
 
     def mark(self, index: int, counts: np.ndarray) -> None:
@@ -77,19 +78,22 @@ class Saturation:
                 "object's thinnest parts."
             )
 
+        bend = _usual_bend(profiles(reach) + (hidden or 0))
+
         def continue_object(index: int) -> None:
             view, mask = views[index], self._clipped(index)
             view += np.float32(hidden or 0)
             skin = np.zeros_like(view)
             for side in zip(sides(view), sides(mask), sides(skin), strict=True):
-                _extrapolate(*side, reach)
+                _extrapolate(*side, reach, bend)
             np.minimum(view, skin, out=view, where=mask)
 
         if hidden or self.air_known:
             run_threaded(continue_object, range(len(views)))
         report["saturation"] = {"level": self._ceiling, "share": round(float(clipped.mean()), 4)}
-        if hidden:
-            report["saturation"]["air_over_level"] = round(float(np.exp(hidden)), 3)
+        if hidden or self.air_known:
+            ratio = float(np.exp(hidden)) if hidden else self._air / self._ceiling
+            report["saturation"]["air_over_level"] = round(ratio, 3)
         outcome = (
             "the object's thinnest parts are lost and HU may be off"
             if hidden is None
@@ -111,9 +115,9 @@ def _edges(view: np.ndarray, clipped: np.ndarray, reach: int) -> tuple[np.ndarra
     return row[whole], column[whole], view[places][whole]
 
 
-def _parabola(reach: int, at: np.ndarray) -> np.ndarray:
-    """The matrix that takes values at 1 to `reach` to their best parabola's values `at` other places."""
-    return (np.vander(at, 3) @ np.linalg.pinv(np.vander(np.arange(1.0, reach + 1), 3))).T
+def _fit(reach: int, at: np.ndarray, *, degree: int) -> np.ndarray:
+    """The matrix that takes values at 1 to `reach` to their best polynomial's values `at` other places."""
+    return (np.vander(at, degree + 1) @ np.linalg.pinv(np.vander(np.arange(1.0, reach + 1), degree + 1))).T
 
 
 def _hidden(profiles_of: Callable[[int], np.ndarray], reach: int) -> float | None:
@@ -132,7 +136,7 @@ def _best_level(profiles: np.ndarray) -> tuple[float, float]:
     if len(profiles) < 50:
         return 0.0, 1.0
     profiles = profiles[:: -(-len(profiles) // _MOST_EDGES)].astype(np.float64).clip(1e-3)
-    fit = _parabola(profiles.shape[1], np.arange(1.0, profiles.shape[1] + 1))
+    fit = _fit(profiles.shape[1], np.arange(1.0, profiles.shape[1] + 1), degree=2)
 
     def misfit(hidden: float) -> float:
         true = profiles + hidden
@@ -143,9 +147,19 @@ def _best_level(profiles: np.ndarray) -> tuple[float, float]:
     return float(_HIDDEN[misfits.argmin()]), float(misfits.min() / max(misfits[-1], 1e-12))
 
 
-def _extrapolate(view: np.ndarray, clipped: np.ndarray, skin: np.ndarray, reach: int) -> None:
-    """Raise `skin` to the parabolas that lead from the measured pixels towards lower columns."""
-    row, column, profiles = _edges(view, clipped, reach)
-    outward = -np.arange(reach)
-    squares = np.minimum.accumulate((profiles**2 @ _parabola(reach, outward.astype(float))).clip(0), axis=1)
+def _usual_bend(profiles: np.ndarray) -> float:
+    """The leading coefficient of the parabolas. The tissue's attenuation sets it, so all edges share it."""
+    places = np.arange(profiles.shape[1])
+    return min(float(np.median(np.polyfit(places, profiles.T**2, 2)[0])), 0) if len(profiles) else 0.0
+
+
+def _extrapolate(view: np.ndarray, clipped: np.ndarray, skin: np.ndarray, reach: int, bend: float) -> None:
+    """Raise `skin` to the parabolas that lead from the measured pixels towards lower columns.
+
+    Each edge gives only a line, since a bone under the skin would throw its own parabola far off.
+    """
+    row, column, profiles = _edges(view, clipped, reach // 2)
+    inward, outward = np.arange(1.0, reach // 2 + 1), -np.arange(2 * reach)
+    lines = (profiles**2 - bend * inward**2) @ _fit(len(inward), outward, degree=1)
+    squares = np.minimum.accumulate((lines + bend * outward**2).clip(0), axis=1)
     np.maximum.at(skin, (row[:, None], (column[:, None] + outward).clip(0)), np.sqrt(squares))

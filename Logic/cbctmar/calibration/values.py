@@ -4,7 +4,16 @@ import numpy as np
 
 from ..errors import InputError
 from .blocks import spread, thumbnails, windows
-from .clues import border, bulge, edge_level, inside_blades, narrow_parts, relief, shows_bright_air
+from .clues import (
+    border,
+    bulge,
+    edge_level,
+    inside_blades,
+    narrow_parts,
+    only_dark_is_level,
+    relief,
+    shows_bright_air,
+)
 from .noise import noise_curve
 
 DIMMEST_AIR = 0.9
@@ -111,14 +120,17 @@ def _vote_for_integrals(views: np.ndarray) -> float:
     law = noise.favours_integrals()
     # If the brightest level were blades and not air, its noise would be the least, or far the most.
     bright_air = noise.rise() > 0.2 and law < 2 and noise.levels[-1] > 0.85 * np.percentile(cells, 99)
-    return float(
+    vote = float(
         1.4 * np.clip(law - np.clip(law, 0, 1), -3, 3)
         + 3.5 * np.clip(-noise.rise(), 0, 1.5)
+        - 2 * noise.is_proportional()
         + 5 * narrow_parts(cells, bright_air=bool(bright_air))
         + 1.7 * (ridge - valley)
         + 1.8 * np.clip(bulge(inside_blades(cells).mean(axis=0)), -0.8, 0.8)
         - edge_level(cells)
     )
+    # A tube in dark air has the shape of a solid body between blades, so only noise can prove such counts.
+    return max(vote, 0.0) if law > -1 and _is_large(views) and only_dark_is_level(cells) else vote
 
 
 def _vote_of_range(views: np.ndarray) -> float:

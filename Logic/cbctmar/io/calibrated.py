@@ -130,7 +130,9 @@ class GeometryCheck:
             self.settings.angles is not None or self.settings.geometry is not None,
         )
         pairs = jumps(lit, geometry.angles_deg)
-        if not listed and len(pairs) < 2 and (last := gap(lit)) is not None:
+        clipped = self.report.get("saturation", {}).get("air_over_level")
+        floor = np.log(clipped) if clipped else -np.inf
+        if not listed and len(pairs) < 2 and (last := gap(lit, floor)) is not None:
             self._object(f"Views are missing after {self._name(last)}: put them back, or list the angles.")
         elif pairs:
             jump = " does not lead on to ".join(map(self._name, pairs[0]))
