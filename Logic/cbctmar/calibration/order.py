@@ -87,7 +87,7 @@ def _left_by_shift(four: np.ndarray) -> float:
         return (inside - inside.mean()).ravel()
 
     best = least_squares(left, np.zeros(3), x_scale=(1, 1, 0.03))
-    return float(np.linalg.norm(best.fun) / max(np.linalg.norm(left(np.zeros(3))), 1e-12))
+    return float(np.linalg.norm(best.fun) / max(float(np.linalg.norm(left(np.zeros(3)))), 1e-12))
 
 
 def _cells(views: np.ndarray, order: np.ndarray, side: int, floor: float = -np.inf) -> np.ndarray:
