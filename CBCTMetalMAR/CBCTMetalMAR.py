@@ -8,7 +8,8 @@ from slicer.i18n import tr as _
 from slicer.i18n import translate
 from slicer.ScriptedLoadableModule import ScriptedLoadableModule
 
-from CBCTMetalMARLib import views
+from CBCTMetalMARLib import operations, views
+from CBCTMetalMARLib.job import wait
 from CBCTMetalMARLib.locations import RESOURCES
 from CBCTMetalMARLib.logic import CBCTMetalMARLogic
 from CBCTMetalMARLib.selftest import CBCTMetalMARTest
@@ -25,13 +26,15 @@ __all__ = [
     "WorkerError",
 ]
 
+_SAMPLE_ADDRESS = "made-locally:CBCTMetalMAR"
+
 
 class CBCTMetalMAR(ScriptedLoadableModule):
     def __init__(self, parent: Any) -> None:
         super().__init__(parent)
         parent.title = _("CBCT Metal MAR")
         parent.categories = [translate("qSlicerAbstractCoreModule", "Filtering")]
-        parent.dependencies = ["SampleData", "Segmentations", "SegmentEditor"]
+        parent.dependencies = ["Models", "SampleData", "Segmentations", "SegmentEditor"]
         parent.contributors = ["The CBCTMetalMAR contributors"]
         parent.helpText = _(
             "<p>Reduces metal artifacts in cone-beam CT, from the projections or from a reconstructed "
@@ -56,11 +59,17 @@ def onStartup() -> None:
         category="CBCT Metal MAR",
         sampleName="LimbWithImplants",
         thumbnailFileName=str(RESOURCES / "Icons" / "CBCTMetalMAR.png"),
-        uris="made-locally",  # Sample Data wants one; nothing is downloaded.
-        fileNames="projections.nrrd",
+        uris=_SAMPLE_ADDRESS,
+        fileNames=operations.SAMPLE_FILE,
         nodeNames="Limb",
         customDownloader=onSampleChosen,
     )
+    SampleDataLogic.registerUrlRewriteRule("CBCTMetalMAR", onSampleWanted)
+
+
+def onSampleWanted(address: str) -> str:
+    """`SampleData.downloadSample` ignores `customDownloader`, but asks here before it looks in its cache."""
+    return wait(operations.sampleFiles())[0].as_uri() if address == _SAMPLE_ADDRESS else address
 
 
 def onSampleChosen(source: object) -> None:

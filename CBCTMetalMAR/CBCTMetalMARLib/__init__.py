@@ -1,7 +1,7 @@
 """The parts of the Slicer module.
 
-widget -> logic -> operations -> worker -> supervisor -> the `cbctmar` command line. Only the engine's
-light modules, such as its method tables, are imported into Slicer itself.
+widget -> logic -> operations and exports -> worker -> supervisor -> the `cbctmar` command line. Only the
+engine's light modules, such as its method tables, are imported into Slicer itself.
 """
 
 import sys

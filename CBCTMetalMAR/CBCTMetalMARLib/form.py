@@ -13,11 +13,11 @@ from cbctmar.methods import INPAINTERS, PROJECTORS, SEGMENTERS, WINDOWS, Method,
 
 from .locations import RESOURCES
 from .nodes import Node
-from .parameters import NUMBERS, Parameters
+from .parameters import NUMBERS, USES, Parameters
 from .settings import PATHS
 
 _TEXTS = (*NUMBERS, "series", "raw", "dataset")
-_NODES = ("input", "trace", "roi", "export")
+_NODES = ("input", "trace", "metal", "roi", "export")
 _SCANNER = ("sod", "sdd", "pixel", "arc", "axis", "direction")
 _LAST_SCANNER = "CBCTMetalMAR/LastScanner"
 _FROM_FILES = {"sod": "sod_mm", "sdd": "sdd_mm", "pixel": "pixel_mm", "arc": "arc_deg"}
@@ -37,8 +37,8 @@ class Form:
             ui.presetField.addItem(preset["title"])
         ui.presetField.addItem(_("As typed last time"))
         ui.presetField.connect("activated(int)", self._onPreset)
-        ui.useTraceField.connect("toggled(bool)", lambda on: self._store("useTrace", "true" if on else ""))
-        ui.roiField.connect("nodeAddedByUser(vtkMRMLNode*)", _startRegion)
+        for name in USES:
+            self._bindUse(name)
         for name in _TEXTS:
             self._bindText(name)
         for name in (*PATHS, "path"):
@@ -62,7 +62,8 @@ class Form:
                 self._field(name).currentIndex = [*choices].index(text(name)) if text(name) in choices else -1
             for role in _NODES:
                 self._field(role).setCurrentNode(self._parameters.node(role))
-            self._ui.useTraceField.checked = bool(text("useTrace"))
+            for name in USES:
+                self._field(name).checked = bool(text(name))
             self._ui.presetField.currentIndex = self._presetInUse()
         finally:
             self._showing = False
@@ -100,6 +101,13 @@ class Form:
 
     def _bindText(self, name: str) -> None:
         self._field(name).connect("textChanged(QString)", lambda text: self._store(name, text))
+
+    def _bindUse(self, name: str) -> None:
+        def store(on: bool) -> None:
+            if not self._showing:
+                self._parameters.use(name if on else None)
+
+        self._field(name).connect("toggled(bool)", store)
 
     def _bindPath(self, name: str) -> None:
         field = self._field(name)
@@ -148,13 +156,6 @@ class Form:
             if all(self._parameters.text(name) == str(preset[name]) for name in ("sod", "sdd", "pixel")):
                 return index
         return 0
-
-
-def _startRegion(roi: Node) -> None:
-    """A new region of interest is a box about the isocentre, ready to be dragged."""
-    roi.CreateDefaultDisplayNodes()
-    roi.SetCenter(0.0, 0.0, 0.0)
-    roi.SetSize(50.0, 50.0, 50.0)
 
 
 def _choices() -> dict[str, dict[str, str]]:

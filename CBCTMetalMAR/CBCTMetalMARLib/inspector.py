@@ -28,11 +28,17 @@ class Inspector:
         self._detected = ""
         self.description: dict[str, Any] = {}
         self.message = ""
+        self._failed = False
 
     @property
     def kind(self) -> str:
         """The input's kind as chosen or else as detected: "scan", "volume", or "" while unknown."""
         return self._parameters.text("kind") or self._detected
+
+    @property
+    def needsGeometry(self) -> bool:
+        """Whether projections lack something, or the input may be projections that could not be read."""
+        return self.kind != "volume" and (self._failed or bool(self.description.get("missing")))
 
     @property
     def busy(self) -> bool:
@@ -50,7 +56,7 @@ class Inspector:
         if asked == self._asked:
             return
         self.cancel()
-        self._asked, self.description = asked, {}
+        self._asked, self.description, self._failed = asked, {}, False
         if source != self._source:
             self._source, self._detected = source, ""
         if source is None:
@@ -67,6 +73,7 @@ class Inspector:
         """The kind, looking now if it is not yet known."""
         if not self.kind:
             self.cancel()
+            self._failed = True  # until the look has succeeded
             self._accept((yield from self._look()))
         return self.kind
 
@@ -88,12 +95,12 @@ class Inspector:
         if isinstance(job.error, Cancelled):
             self._asked = ()
         elif job.error is not None:
-            self.message = str(job.error)
+            self.message, self._failed = str(job.error), True
             self._onChange()
         else:
             self._accept(job.result())
 
     def _accept(self, description: dict[str, Any]) -> None:
-        self.description, self._detected = description, description["kind"]
+        self.description, self._detected, self._failed = description, description["kind"], False
         self.message = messages.aboutInput(description)
         self._onChange()

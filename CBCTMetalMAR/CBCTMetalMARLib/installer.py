@@ -12,6 +12,8 @@ import qt
 import slicer
 from slicer.i18n import tr as _
 
+from cbctmar.errors import InputError
+
 from .job import Steps
 from .locations import ENGINE, ENGINE_PATHS
 from .worker import Interpreter, Worker, WorkerError, removeAbandoned
@@ -41,18 +43,23 @@ def packagesFolder() -> Path:
     return Path.home() / ".cbctmar" / name
 
 
-def requirements(*, gpu: bool = False) -> list[str]:
+def requirements(*, gpu: bool = False, varian: bool = False) -> list[str]:
     project = tomllib.loads((ENGINE / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    return project["dependencies"] + (project["optional-dependencies"]["astra"] if gpu else [])
+    extras = ["astra"] * gpu + ["rtk"] * varian
+    return project["dependencies"] + [
+        line for name in extras for line in project["optional-dependencies"][name]
+    ]
 
 
 def isReady() -> bool:
     """Whether the worker can run without an installation. Another Python is the user's to equip."""
-    return bool(otherPython()) or _record().get("requirements") == requirements(gpu=hasGpuPackages())
+    return bool(otherPython()) or _record().get("requirements") == requirements(**_extras())
 
 
-def hasGpuPackages() -> bool:
-    return _record().get("gpu", False)
+def lacksVarianReader(error: Exception | None) -> bool:
+    """Whether the work failed for want of itk-rtk, which is too large to install for everybody."""
+    wanted = isinstance(error, InputError) and "pip install itk-rtk" in str(error)
+    return wanted and not otherPython() and not _extras()["varian"]
 
 
 def interpreter() -> Interpreter:
@@ -64,10 +71,10 @@ def interpreter() -> Interpreter:
     return _slicerPython(*ENGINE_PATHS, packagesFolder())
 
 
-def install(*, gpu: bool = False) -> Steps[None]:
+def install(*, gpu: bool = False, varian: bool = False) -> Steps[None]:
     """Install into a scratch folder that takes the place of the earlier packages only once it is whole."""
-    gpu = gpu or hasGpuPackages()
-    wanted, target = requirements(gpu=gpu), packagesFolder()
+    gpu, varian = gpu or _extras()["gpu"], varian or _extras()["varian"]
+    wanted, target = requirements(gpu=gpu, varian=varian), packagesFolder()
     removeAbandoned(target.parent)
     with Worker(_slicerPython(), target.parent) as worker:
         staged, wheels = worker.folder / "new", worker.folder / "wheels"
@@ -79,7 +86,8 @@ def install(*, gpu: bool = False) -> Steps[None]:
             yield from worker.run("pip", download, _("Downloading PyTorch"))
         command = ["install", *quiet, "--prefer-binary", "--target", staged, *wheels.glob("*.whl"), *wanted]
         yield from worker.run("pip", command, _("Installing packages, which takes a few minutes"))
-        (staged / _RECORD).write_text(json.dumps({"gpu": gpu, "requirements": wanted}), encoding="ascii")
+        record = {"gpu": gpu, "varian": varian, "requirements": wanted}
+        (staged / _RECORD).write_text(json.dumps(record), encoding="ascii")
         if target.exists():
             target.rename(worker.folder / "old")
         staged.rename(target)
@@ -90,6 +98,10 @@ def _slicerPython(*paths: Path) -> Interpreter:
     if executable is None:
         raise WorkerError(_("PythonSlicer was not found. Choose another Python under Advanced."))
     return Interpreter(executable, dict(os.environ), paths)
+
+
+def _extras() -> dict[str, bool]:
+    return {name: _record().get(name, False) for name in ("gpu", "varian")}
 
 
 def _record() -> dict:

@@ -39,7 +39,8 @@ class Job(Generic[T]):
         qt.QTimer.singleShot(0, self._advance)
 
     def cancel(self) -> None:
-        if self.running:
+        # A step that handles events, as Slicer's DICOM import does, cannot be closed from within.
+        if self.running and not getattr(self._steps, "gi_running", False):
             self._finish(Cancelled(_("Cancelled.")))
 
     def result(self) -> T:

@@ -1,11 +1,11 @@
 """What the panel says about an input and a result, in plain words."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from slicer.i18n import tr as _
 
-from . import installer
+from . import installer, nodes
 
 
 def aboutInput(description: Mapping[str, Any]) -> str:
@@ -35,11 +35,41 @@ def aboutResult(report: Mapping[str, Any]) -> str:
     return "\n".join([_("Done."), *report["warnings"]])
 
 
+def aboutExport(done: str, volume: nodes.Node, warnings: list[str]) -> str:
+    unnamed = (
+        [] if nodes.dicomSourceOf(volume) else [_("The input was not DICOM, so the series names no patient.")]
+    )
+    return " ".join([done, *unnamed, *warnings])
+
+
+def aboutImplant(implant: Mapping[str, Any], ras: Iterable[float]) -> str:
+    """Its place is written as Slicer's Data Probe writes it."""
+    place = ", ".join(
+        f"{sides[int(mm < 0)]} {abs(mm):.0f}" for sides, mm in zip(("RL", "AP", "SI"), ras, strict=True)
+    )
+    size = " x ".join(f"{mm:.0f}" if mm >= 10 else f"{mm:.1f}" for mm in implant["size_mm"])
+    sentence = _("{size} mm, {volume:.0f} mm³, at {place}")
+    return sentence.format(size=size, volume=max(implant["volume_mm3"], 1), place=place)
+
+
+def aboutMotion(motion: Mapping[str, Any]) -> str:
+    if not motion["corrected"]:
+        return _("No motion was corrected.")
+    return _("Corrected: up to {largest_mm:.1f} mm and {largest_deg:.1f} degrees.").format(**motion)
+
+
 def installQuestion() -> str:
     return _(
         "CBCT Metal MAR needs PyTorch and some other Python packages, about 2 GB on disk.\n\n"
         "They are downloaded from pypi.org and pytorch.org into {folder}. "
         "Slicer's own packages are not changed, and no image leaves this computer.\n\nInstall them now?"
+    ).format(folder=installer.packagesFolder())
+
+
+def varianQuestion() -> str:
+    return _(
+        "Varian's compressed views are read with RTK (Apache-2.0), which takes about 1 GB more in {folder}."
+        "\n\nDownload it from pypi.org now?"
     ).format(folder=installer.packagesFolder())
 
 

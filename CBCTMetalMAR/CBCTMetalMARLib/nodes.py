@@ -1,12 +1,11 @@
 """Images into MRML nodes, and nodes into files."""
 
-import json
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import product
 from pathlib import Path
-from typing import Any, TypeAlias, TypeGuard
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
 import slicer
@@ -20,11 +19,16 @@ from .images import Image
 
 Node: TypeAlias = slicer.vtkMRMLNode
 
-BONE_WINDOW = (-500.0, 1500.0)
+BONE_WINDOW, SOFT_WINDOW = (-500.0, 1500.0), (-160.0, 240.0)
+UNCERTAIN_HU = (100.0, 500.0)
+"""The overlay starts where an error could hide the contrast between fat and muscle."""
+METAL_COLOR = (1.0, 0.75, 0.15)
 DICOM_SOURCE = "CBCTMetalMAR.DicomSource"
 """The attribute that names a DICOM file of the scan, whose patient and study an export joins."""
 OVERLAY = "CBCTMetalMAR.Overlay"
-"""The attribute that marks the module's segmentations."""
+"""The attribute that marks the module's segmentations and models."""
+
+_FLIP = (-1, -1, 1)
 
 
 def isNode(value: object) -> TypeGuard[Node]:
@@ -53,7 +57,7 @@ def allOrNone() -> Iterator[None]:
 
 
 def addVolume(name: str, image: Image, window: tuple[float, float]) -> Node:
-    node = _add("vtkMRMLScalarVolumeNode", name)
+    node = add("vtkMRMLScalarVolumeNode", name)
     node.SetIJKToRASMatrix(slicer.util.vtkMatrixFromArray(image.ijkToRas))
     node.CreateDefaultDisplayNodes()
     setWindow(node, window)  # before the voxels, or Slicer would first make a histogram of them all
@@ -83,7 +87,7 @@ def fullWindow(image: Image) -> tuple[float, float]:
 
 def addSegmentation(name: str, mask: Image, reference: Node, segment: str, color: tuple[float, ...]) -> Node:
     """One segment on the voxels of `reference`."""
-    node = _add("vtkMRMLSegmentationNode", name)
+    node = add("vtkMRMLSegmentationNode", name)
     node.SetAttribute(OVERLAY, "true")
     node.SetAndObserveTransformNodeID(reference.GetTransformNodeID())
     node.SetReferenceImageGeometryParameterFromVolumeNode(reference)
@@ -95,19 +99,47 @@ def addSegmentation(name: str, mask: Image, reference: Node, segment: str, color
     return node
 
 
-def addTable(name: str, report: Mapping[str, Any]) -> Node:
-    """A row for each value of the report, warnings first."""
-    node = _add("vtkMRMLTableNode", name)
-    rows = list(_rows({"warnings": [], **report}))
-    for index, title in enumerate((_("Item"), _("Value"))):
-        column = vtk.vtkStringArray()
-        column.SetName(title)
-        for row in rows:
-            column.InsertNextValue(row[index])
-        node.AddColumn(column)
-    node.SetUseColumnTitleAsColumnHeader(True)
-    node.SetLocked(True)
+def addModel(name: str, file: Path, volume: Node, color: tuple[float, ...]) -> Node:
+    """An STL file of something in `volume`, moved as the volume is."""
+    node = slicer.modules.models.logic().AddModel(str(file), slicer.vtkMRMLStorageNode.CoordinateSystemLPS)
+    if node is None:
+        raise OSError(_("Slicer cannot read {file}.").format(file=file))
+    node.SetName(_uniqueName(name))
+    node.SetAttribute(OVERLAY, "true")
+    node.GetDisplayNode().SetColor(*color)
+    transform = volume.GetParentTransformNode()
+    # The DICOM module's transform puts uneven slices where they were, as the file has them already.
+    if (
+        transform
+        and transform.IsA("vtkMRMLGridTransformNode")
+        and "acquisition transform" in transform.GetName()
+    ):
+        transform = transform.GetParentTransformNode()
+    node.SetAndObserveTransformNodeID(transform.GetID() if transform else None)
     return node
+
+
+def addDifference(name: str, after: Node, before: Node, reach: float) -> Node:
+    """`after` less `before`, on the same voxels, shown from `-reach` to `reach`."""
+    new, old = map(slicer.util.arrayFromVolume, (after, before))
+    if new.shape != old.shape:
+        raise InputError(_("The volumes before and after no longer have the same voxels."))
+    image = Image(
+        images.allocate([(0, n - 1) for n in new.shape[::-1]], np.dtype(np.float32)), _ijkToRas(after)
+    )
+    np.subtract(new, old, out=image.voxels, dtype=np.float32)
+    node = addVolume(name, image, (-reach, reach))
+    node.SetAndObserveTransformNodeID(after.GetTransformNodeID())
+    return node
+
+
+def styleUncertainty(volume: Node) -> None:
+    """Clear where the error is small, and from red to yellow above that."""
+    setWindow(volume, UNCERTAIN_HU)
+    display = volume.GetDisplayNode()
+    display.SetAndObserveColorNodeID("vtkMRMLColorTableNodeIron")
+    display.SetThreshold(UNCERTAIN_HU[0], np.iinfo(np.int16).max)
+    display.SetApplyThreshold(True)
 
 
 def referenceOf(segmentation: Node) -> Node | None:
@@ -127,17 +159,26 @@ def volumeWriter(volume: Node, path: Path) -> Callable[[], None]:
 
 
 def traceWriter(trace: Node, projections: Node | None, path: Path) -> Callable[[], None]:
-    """As `volumeWriter`, for all the segments of a segmentation on the voxels of the projections."""
+    """As `maskWriter`, on the voxels of the projections that the trace was drawn on."""
     if not trace.IsA("vtkMRMLSegmentationNode"):
         return volumeWriter(trace, path)
     reference = referenceOf(trace) or projections
     if reference is None or reference.GetImageData() is None:
         raise InputError(_("The projections that the trace was drawn on are no longer in the scene."))
+    return maskWriter(trace, reference, path)
+
+
+def maskWriter(mask: Node, reference: Node | None, path: Path) -> Callable[[], None]:
+    """As `volumeWriter`, for all the segments of a segmentation on the voxels of a volume."""
+    if not mask.IsA("vtkMRMLSegmentationNode"):
+        return volumeWriter(mask, path)
+    if reference is None or reference.GetImageData() is None:
+        raise InputError(_("The volume that the metal was drawn on is no longer in the scene."))
     merged = slicer.vtkOrientedImageData()
-    if trace.GetSegmentation().GetNumberOfSegments():
-        trace.CreateBinaryLabelmapRepresentation()
+    if mask.GetSegmentation().GetNumberOfSegments():
+        mask.CreateBinaryLabelmapRepresentation()
         slicer.vtkSlicerSegmentationsModuleLogic.GenerateMergedLabelmapInReferenceGeometry(
-            trace, reference, None, slicer.vtkSegmentation.EXTENT_UNION_OF_EFFECTIVE_SEGMENTS, merged
+            mask, reference, None, slicer.vtkSegmentation.EXTENT_UNION_OF_EFFECTIVE_SEGMENTS, merged
         )
     shape, ijkToRas = reference.GetImageData().GetDimensions()[::-1], _ijkToRas(reference)
 
@@ -170,42 +211,45 @@ def dicomSourceOf(volume: Node) -> str | None:
     return None
 
 
-def boxOf(roi: Node) -> tuple[np.ndarray, np.ndarray]:
-    """The centre in LPS and the size of the upright box round a region of interest, in mm."""
+def boxOf(roi: Node, volume: Node | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The centre in LPS and the size of the upright box round a region of interest, in mm.
+
+    With a `volume`, they are in its own coordinates, before any transform.
+    """
     bounds = [0.0] * 6
     roi.GetRASBounds(bounds)
-    low, high = np.reshape(bounds, (3, 2)).T
-    if not roi.GetNumberOfDefinedControlPoints() or not (high > low).all():
+    ends = np.reshape(bounds, (3, 2))
+    if not roi.GetNumberOfDefinedControlPoints() or not (ends[:, 1] > ends[:, 0]).all():
         raise InputError(_("The region of interest is empty: create a new one, or choose none."))
-    return (low + high) / 2 * (-1, -1, 1), high - low
+    back = _between(None, volume.GetParentTransformNode() if volume else None)
+    corners = np.array([back.TransformPoint(corner) for corner in product(*ends.tolist())])
+    low, high = corners.min(axis=0), corners.max(axis=0)
+    return (low + high) / 2 * _FLIP, high - low
 
 
-def _add(className: str, name: str) -> Node:
+def inWorld(volume: Node, lps: Sequence[float]) -> np.ndarray:
+    """Where a point in the volume's own LPS coordinates is seen, in RAS."""
+    forth = _between(volume.GetParentTransformNode(), None)
+    return np.array(forth.TransformPoint(np.multiply(lps, _FLIP).tolist()))
+
+
+def add(className: str, name: str) -> Node:
+    return slicer.mrmlScene.AddNewNodeByClass(className, _uniqueName(name))
+
+
+def _uniqueName(name: str) -> str:
     # Slicer 5.12 names a node's file after it, and cannot open a scene that has a file with & in its name.
-    unique = slicer.mrmlScene.GenerateUniqueName(name.replace("&", "+"))
-    return slicer.mrmlScene.AddNewNodeByClass(className, unique)
+    return slicer.mrmlScene.GenerateUniqueName(name.replace("&", "+"))
+
+
+def _between(source: Node | None, target: Node | None) -> vtk.vtkGeneralTransform:
+    """From the coordinates under one transform node to those under another. None is the world."""
+    transform = vtk.vtkGeneralTransform()
+    slicer.vtkMRMLTransformNode.GetTransformBetweenNodes(source, target, transform)
+    return transform
 
 
 def _ijkToRas(volume: Node) -> np.ndarray:
     matrix = vtk.vtkMatrix4x4()
     volume.GetIJKToRASMatrix(matrix)
     return slicer.util.arrayFromVTKMatrix(matrix)
-
-
-def _rows(report: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in report.items():
-        label = prefix + key.replace("_", " ")
-        if isinstance(value, Mapping):
-            yield from _rows(value, f"{label}: ")
-        elif key == "warnings":
-            yield from ((_("warning"), sentence) for sentence in value)
-        elif value is not None:
-            yield label, _text(value)
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, list):
-        return ", ".join(map(_text, value))
-    if isinstance(value, float) and math.isfinite(value):
-        return f"{value:.6g}"
-    return value if isinstance(value, str) else json.dumps(value)

@@ -7,11 +7,12 @@ import json
 import logging
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import slicer
 from slicer.i18n import tr as _
 
@@ -19,43 +20,32 @@ from cbctmar import __version__
 from cbctmar.errors import InputError
 from cbctmar.io.choices import SCAN_SETTINGS
 
-from . import images, installer, nodes
+from . import images, installer, nodes, table
 from .images import Image
 from .job import Steps, inBackground
 from .nodes import Node, isNode
+from .results import Results
 from .settings import FIELDS_OF, PathLike, Settings, absolute
 from .worker import Worker
 
 Source: TypeAlias = Node | PathLike
 """A volume node, a file or a folder."""
 
+SAMPLE_FILE = f"CBCTMetalMAR-{__version__}-sample/projections.nrrd"
+"""In Slicer's cache folder."""
+
 _PREVIEW_VOXELS, _REGION_VOXELS = 128, 512
-_METAL_COLOR, _TRACE_COLOR = (1.0, 0.75, 0.15), (1.0, 0.3, 0.25)
+_TRACE_COLOR = (1.0, 0.3, 0.25)
 _FILES = {
     "volume": "--output",
     "uncorrected": "--uncorrected",
     "metal": "--metal",
+    "uncertainty": "--uncertainty",
     "trace": "--save-trace",
     "projections": "--save-projections",
 }
 
 logger = logging.getLogger("CBCTMetalMAR")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Results:
-    """The nodes of a correction. `volume` and `uncorrected` are volumes, `metal` and `trace` segmentations.
-
-    `trace` lies over the volume `projections`; a correction of a volume has neither. `table` shows `report`.
-    """
-
-    volume: Node
-    uncorrected: Node
-    metal: Node
-    table: Node
-    report: dict[str, Any]
-    trace: Node | None = None
-    projections: Node | None = None
 
 
 def describe(source: Source, settings: Settings) -> Steps[dict[str, Any]]:
@@ -75,44 +65,59 @@ def identify(source: Source, settings: Settings) -> Steps[dict[str, Any]]:
         return description
 
 
-def sample() -> Steps[tuple[Node, Path]]:
+def sampleFiles() -> Steps[tuple[Path, Path]]:
     """The demo's projections and their geometry file. The scan is simulated once, into Slicer's cache."""
-    folder = Path(slicer.app.cachePath) / f"CBCTMetalMAR-{__version__}-sample"
-    stack, geometry = folder / "projections.nrrd", folder / "scan.toml"
-    if not (stack.is_file() and geometry.is_file()):
+    stack = Path(slicer.app.cachePath) / SAMPLE_FILE
+    folder, geometry = stack.parent, stack.with_name("scan.toml")
+    if not (stack.is_file() and stack.stat().st_size and geometry.is_file()):
         with Worker(installer.interpreter(), folder.parent) as worker:
             yield from worker.cbctmar("demo", "--scan-only", "-o", worker.folder / "demo")
             if folder.exists():
                 folder.rename(worker.folder / "pruned")
             (worker.folder / "demo" / "scan").rename(folder)
+    return stack, geometry
+
+
+def sample() -> Steps[tuple[Node, Path]]:
+    stack, geometry = yield from sampleFiles()
     (image,) = yield from inBackground(_("Loading the sample"), partial(images.read, stack))
     with nodes.allOrNone():
         return nodes.addVolume("Limb", image, nodes.fullWindow(image)), geometry
 
 
-def correct(scan: Source, settings: Settings, trace: Source | None, roi: Node | None) -> Steps[Results]:
-    with _Run(scan, trace) as run:
+def correct(
+    scan: Source, settings: Settings, trace: Source | None, metal: Source | None, roi: Node | None
+) -> Steps[Results]:
+    with _Run(scan, trace, metal) as run:
         yield from run.stage()
         if roi is not None:
             settings = yield from run.within(roi, settings)
         drawn = trace if isNode(trace) and trace.IsA("vtkMRMLSegmentationNode") else None
         projections = (drawn and nodes.referenceOf(drawn)) or run.node
-        wanted = ["volume", "uncorrected", "metal"]
+        wanted = ["volume", "uncorrected", "metal", "uncertainty"]
         wanted += ["trace"] * (drawn is None) + ["projections"] * (projections is None)
         found = yield from run.command("correct", settings, {name: _FILES[name] for name in wanted})
         with nodes.allOrNone():
             projections = projections or run.addStack(_("projections"), found["projections"])
             trace = drawn or run.addTrace(found["trace"], projections)
-            return replace(run.addResults(found, nodes.BONE_WINDOW), trace=trace, projections=projections)
+            return replace(
+                run.addResults(found, nodes.BONE_WINDOW), trace=trace, projections=projections
+            ).linked()
 
 
-def correctVolume(volume: Source, settings: Settings) -> Steps[Results]:
-    with _Run(volume) as run:
-        yield from run.stage()
-        wanted = ["volume", "metal"] + ["uncorrected"] * (run.node is None)
+def correctVolume(
+    volume: Source, settings: Settings, metal: Source | None, roi: Node | None
+) -> Steps[Results]:
+    with _Run(volume, None, metal) as run:
+        yield from run.stage(metalOn=run.node)
+        if metal:
+            settings = replace(settings, threshold=None)
+        if roi is not None:
+            settings = replace(settings, region=tuple(np.concatenate(nodes.boxOf(roi, run.node))))
+        wanted = ["volume", "metal", "uncertainty"] + ["uncorrected"] * bool(not run.node or settings.region)
         found = yield from run.command("correct-volume", settings, {name: _FILES[name] for name in wanted})
         with nodes.allOrNone():
-            return run.addResults(found, nodes.boneWindow(found["volume"]))
+            return run.addResults(found, nodes.boneWindow(found["volume"]), like=run.node).linked()
 
 
 def reconstruct(scan: Source, settings: Settings, roi: Node | None) -> Steps[Node]:
@@ -160,46 +165,35 @@ def inpaint(scan: Source, trace: Source, settings: Settings) -> Steps[Node]:
             return filled
 
 
-def exportDicom(volume: Node, folder: PathLike) -> Steps[Path]:
-    target = absolute(folder)
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise InputError(_("{folder} is in use: choose a new or empty folder.").format(folder=target))
-    with _Run(volume) as run:
-        yield from run.stage()
-        like = [f"--like={run.dicomSource}"] if run.dicomSource else []
-        # A scratch folder beside the target, so that a killed export leaves no half of a series there.
-        with Worker(installer.interpreter(), target.parent) as writer:
-            yield from writer.cbctmar("convert", run.path, "--output", writer.folder / "series", *like)
-            if target.exists():
-                target.rmdir()
-            return (writer.folder / "series").rename(target)
-
-
 class _Run(Worker):
     """A worker for one input, which also names and labels the nodes that are made from it."""
 
-    def __init__(self, source: Source, trace: Source | None = None) -> None:
+    def __init__(self, source: Source, trace: Source | None = None, metal: Source | None = None) -> None:
         if not source:
             raise InputError(_("Choose an input first."))
         self.node = source if isNode(source) else None
         self.name = self.node.GetName() if self.node else _nameOf(absolute(source))
         self.dicomSource = nodes.dicomSourceOf(self.node) if self.node else None
         self.report: dict[str, Any] = {}
-        self._trace = trace
-        self._nodes = [given for given in (source, trace) if isNode(given)]
+        self._trace, self._metal = trace, metal
+        self._nodes = [given for given in (source, trace, metal) if isNode(given)]
         super().__init__(installer.interpreter())
         self.path = self.folder / "input.nrrd" if self.node else absolute(source)
 
     def __enter__(self) -> "_Run":
         return self
 
-    def stage(self) -> Steps[None]:
-        """Write the inputs that are nodes."""
+    def stage(self, metalOn: Node | None = None) -> Steps[None]:
+        """Write the inputs that are nodes: the metal on the voxels of `metalOn`, or where it was drawn."""
         writers = [nodes.volumeWriter(self.node, self.path)] if self.node else []
         if isNode(self._trace):
             path = self.folder / "given-trace.nrrd"
             writers.append(nodes.traceWriter(self._trace, self.node, path))
             self._trace = path
+        if isNode(metal := self._metal):
+            self._metal = self.folder / "given-metal.nrrd"
+            drawnOn = nodes.referenceOf(metal) if metal.IsA("vtkMRMLSegmentationNode") else None
+            writers.append(nodes.maskWriter(metal, metalOn or drawnOn, self._metal))
         if writers:
             yield from inBackground(_("Preparing the input"), *writers)
 
@@ -224,6 +218,7 @@ class _Run(Worker):
         report = self.folder / "report.json"
         words = [f"{option}={paths[key]}" for key, option in outputs.items()]
         words += [f"--trace={absolute(self._trace)}"] if self._trace else []
+        words += [f"--given-metal={absolute(self._metal)}"] if self._metal else []
         flags = settings.flags(FIELDS_OF[name])
         printed = yield from self.cbctmar(name, self.path, f"--report={report}", *words, *flags)
         self.dicomSource = printed.get("source") or self.dicomSource
@@ -253,21 +248,32 @@ class _Run(Worker):
         trace.GetDisplayNode().SetVisibility3D(False)
         return trace
 
-    def addResults(self, found: dict[str, Image], window: tuple[float, float]) -> Results:
-        volume = self.addVolume(_("corrected"), found["volume"], window)
-        if "uncorrected" in found:
-            uncorrected = self.addVolume(_("uncorrected"), found["uncorrected"], window)
-        else:
-            uncorrected = self.node
-            assert uncorrected is not None
-            volume.CopyOrientation(uncorrected)
-            volume.SetAndObserveTransformNodeID(uncorrected.GetTransformNodeID())
-        name = f"{self.name} {_('metal')}"
-        metal = nodes.addSegmentation(name, found["metal"], volume, _("Metal"), _METAL_COLOR)
+    def addResults(
+        self, found: dict[str, Image], window: tuple[float, float], like: Node | None = None
+    ) -> Results:
+        """`like` is the volume that was corrected, whose transform the results take."""
+        titles = {"volume": _("corrected"), "uncorrected": _("uncorrected"), "uncertainty": _("uncertainty")}
+        added = {
+            key: self.addVolume(title, found[key], window) for key, title in titles.items() if key in found
+        }
+        if like is not None:
+            for node in added.values():
+                node.SetAndObserveTransformNodeID(like.GetTransformNodeID())
+                if "uncorrected" not in found:
+                    node.CopyOrientation(like)
+        nodes.styleUncertainty(added["uncertainty"])
+        volume, name = added["volume"], f"{self.name} {_('metal')}"
+        metal = nodes.addSegmentation(name, found["metal"], volume, _("Metal"), nodes.METAL_COLOR)
         metal.CreateClosedSurfaceRepresentation()
         metal.GetDisplayNode().SetVisibility2DFill(False)
-        table = nodes.addTable(f"{self.name} {_('report')}", self.report)
-        return Results(volume=volume, uncorrected=uncorrected, metal=metal, table=table, report=self.report)
+        return Results(
+            volume=volume,
+            uncorrected=added.get("uncorrected", like),
+            uncertainty=added["uncertainty"],
+            metal=metal,
+            table=table.addTable(f"{self.name} {_('report')}", self.report, volume),
+            report=self.report,
+        )
 
 
 def _nameOf(path: Path) -> str:

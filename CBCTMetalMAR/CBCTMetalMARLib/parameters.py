@@ -17,10 +17,12 @@ from .settings import PATHS, Settings, absolute
 
 NUMBERS = (
     *("sod", "sdd", "pixel", "arc", "offset", "roll", "kv", "mu_water"),
-    *("seed_hu", "grow_hu", "enlarge", "margin", "voxel", "threshold"),
+    *("seed_hu", "grow_hu", "enlarge", "margin", "voxel", "threshold", "bone_level"),
 )
+USES = ("useTrace", "useMetal")
+"""Whether Apply starts from the edited trace or from the edited metal."""
 _SWITCHES = ("rings", "match_noise", "frequency_split")
-_OF_ONE_SCAN = (*SCAN_SETTINGS, "series", "threshold", "kind", "useTrace")
+_OF_ONE_SCAN = (*SCAN_SETTINGS, "series", "threshold", "bone_level", "kind", *USES)
 
 
 class NotANumber(InputError):
@@ -32,9 +34,9 @@ class NotANumber(InputError):
 
 
 class Parameters:
-    """The fields of `Settings`, with "path", "kind" and "useTrace", as text, where "" is the default.
+    """The fields of `Settings`, with "path", "kind", "bone_level" and `USES`, as text. "" is the default.
 
-    The nodes are "input", "trace", "roi", "preview" and "export".
+    The nodes are "input", "trace", "metal", "roi", "preview" and "export".
     """
 
     def __init__(self, findNode: Callable[[], Node]) -> None:
@@ -70,8 +72,8 @@ class Parameters:
             if self.text("hadInput") and self.source != earlier:
                 for name in _OF_ONE_SCAN:
                     self.setText(name, "")
-                self.setNode("trace", None)
-                self.setNode("roi", None)
+                for role in ("trace", "metal", "roi"):
+                    self.setNode(role, None)
             now = self.source
             self.setText("hadInput", "true" if now and (isNode(now) or Path(now).exists()) else "")
             if isNode(source) and not self.text("geometry"):
@@ -85,6 +87,16 @@ class Parameters:
                 self.setText(name, "")
             self.setText("kind", "scan")
             self.setText("geometry", str(geometry))
+
+    def use(self, chosen: str | None) -> None:
+        """Switch on one of `USES`, or neither."""
+        with slicer.util.NodeModify(self.parameterNode):
+            for name in USES:
+                self.setText(name, "true" if name == chosen else "")
+
+    def number(self, name: str) -> float | None:
+        text = self.text(name).strip()
+        return _parsed(name, text) if text else None
 
     def settings(self, names: Iterable[str]) -> Settings:
         """The named fields, parsed."""

@@ -14,8 +14,8 @@ PathLike = str | os.PathLike[str]
 class Settings:
     """Each field is the command line's option of that name, and None leaves it to the files or the engine.
 
-    Lengths are in mm and angles in degrees; only `margin` is in detector pixels. `center` is in LPS, as on
-    the command line. An operation ignores the fields that do not concern it.
+    Lengths are in mm and angles in degrees; only `margin` is in detector pixels. `center` and `region` are in
+    LPS, as on the command line. An operation ignores the fields that do not concern it.
     """
 
     geometry: PathLike | None = None
@@ -56,6 +56,7 @@ class Settings:
 
     series: str | None = None
     threshold: float | None = None
+    region: tuple[float, ...] | None = None
 
     def flags(self, names: Iterable[str]) -> list[str]:
         """The command line's words for those of the named fields that are set."""
@@ -72,7 +73,7 @@ FIELDS_OF = {
     "correct": (*SCAN_SETTINGS, *_GRID, *_FINDING, *_FILLING, "margin", "frequency_split", "backend"),
     "segment": (*SCAN_SETTINGS, *_FINDING, "backend"),
     "inpaint": (*SCAN_SETTINGS, *_FILLING, "backend"),
-    "correct-volume": ("series", "threshold", "inpainter_weights", "backend"),
+    "correct-volume": ("series", "threshold", "region", "inpainter_weights", "backend"),
 }
 """The fields that each command takes."""
 

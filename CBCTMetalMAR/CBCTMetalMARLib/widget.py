@@ -14,12 +14,13 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModuleWidget
 
 from cbctmar.errors import Cancelled, InputError
 
-from . import installer, messages, nodes, operations, views
+from . import exports, installer, messages, nodes, operations, views
 from .form import Form
 from .inspector import Inspector
 from .job import Job, Steps
 from .locations import RESOURCES
 from .logic import CBCTMetalMARLogic
+from .reading import Reading
 from .settings import FIELDS_OF
 from .worker import WorkerError
 
@@ -30,6 +31,9 @@ class CBCTMetalMARWidget(ScriptedLoadableModuleWidget, slicer.util.VTKObservatio
         self.parameters = self.logic.parameters
         self.inspector = Inspector(self.parameters, self._showState)
         self.job: Job | None = None
+        self._needy: operations.Source | None = None
+        """The input for which the geometry was opened."""
+        self._work: Callable[[], Steps[str]] | None = None
         super().__init__(parent)  # last, as it calls `setup` if there is no parent
 
     def setup(self) -> None:
@@ -38,6 +42,8 @@ class CBCTMetalMARWidget(ScriptedLoadableModuleWidget, slicer.util.VTKObservatio
         self.layout.addWidget(panel)
         ui = self.ui = slicer.util.childWidgetVariables(panel)
         self.form = Form(ui, self.parameters)
+        self.reading = Reading(ui, self.parameters, self._say)
+        ui.roiField.connect("nodeAddedByUser(vtkMRMLNode*)", self._onNewRegion)
         ui.pythonField.currentPath = installer.otherPython()
         ui.pythonField.connect("currentPathChanged(QString)", lambda path: self._onPython())
         ui.pythonField.connect("validInputChanged(bool)", lambda valid: self._onPython())
@@ -47,7 +53,10 @@ class CBCTMetalMARWidget(ScriptedLoadableModuleWidget, slicer.util.VTKObservatio
             (ui.applyButton, lambda: self._start(self._apply)),
             (ui.cancelButton, self._cancel),
             (ui.editTraceButton, self._onEditTrace),
-            (ui.exportButton, self._onExport),
+            (ui.editMetalButton, self._onEditMetal),
+            (ui.exportButton, lambda: self._startIn(_("Choose where to put the series"), self._export)),
+            (ui.databaseButton, lambda: self._start(self._addToDatabase)),
+            (ui.modelsButton, lambda: self._startIn(_("Choose where to put the models"), self._makeModels)),
             (ui.gpuButton, self._onInstallGpu),
         ):
             button.connect("clicked()", slot)
@@ -57,6 +66,8 @@ class CBCTMetalMARWidget(ScriptedLoadableModuleWidget, slicer.util.VTKObservatio
 
     def enter(self) -> None:
         """Offer the volume that is loaded, if there is just one."""
+        if views.showsResults():
+            self.reading.showLayers()  # Segment Editor puts its own volume into every view.
         volumes = slicer.util.getNodesByClass("vtkMRMLScalarVolumeNode")
         if (
             self.parameters.source is None
@@ -87,21 +98,23 @@ class CBCTMetalMARWidget(ScriptedLoadableModuleWidget, slicer.util.VTKObservatio
 
     def _apply(self) -> Steps[str]:
         parameters = self.parameters
+        source, roi = parameters.source, parameters.node("roi")
+        metal = parameters.node("metal") if parameters.text("useMetal") else None
         if (yield from self.inspector.findKind()) == "volume":
-            steps = operations.correctVolume(
-                parameters.source, parameters.settings(FIELDS_OF["correct-volume"])
-            )
+            settings = parameters.settings(FIELDS_OF["correct-volume"])
+            results = yield from operations.correctVolume(source, settings, metal, roi)
         else:
             trace = parameters.node("trace") if parameters.text("useTrace") else None
             settings = parameters.settings(FIELDS_OF["correct"])
-            steps = operations.correct(parameters.source, settings, trace, parameters.node("roi"))
-        results = yield from steps
+            results = yield from operations.correct(source, settings, trace, metal, roi)
         self.form.remember()
         parameters.setNode("export", results.volume)
+        parameters.setNode("metal", results.metal)
         if results.trace != parameters.node("trace"):
             parameters.setNode("trace", results.trace)
             parameters.setText("useTrace", "")
-        views.showResults(results)
+        self.reading.show()
+        self.ui.fixSection.collapsed = False
         return messages.aboutResult(results.report)
 
     def _preview(self) -> Steps[str]:
@@ -123,18 +136,36 @@ class CBCTMetalMARWidget(ScriptedLoadableModuleWidget, slicer.util.VTKObservatio
         return _("The sample is simulated. Click Apply to correct it.")
 
     def _export(self, parent: Path) -> Steps[str]:
-        folders = (parent / f"DICOM-MAR-{number}" for number in itertools.count(1))
-        unused = next(folder for folder in folders if not folder.exists())
         volume = self.parameters.node("export")
-        yield from operations.exportDicom(volume, unused)
-        done = _("Exported to {folder}.").format(folder=unused)
-        if nodes.dicomSourceOf(volume):
-            return done
-        return " ".join([done, _("The input was not DICOM, so the series names no patient.")])
+        made = yield from exports.exportDicom(volume, _unusedFolder(parent, "DICOM-MAR"))
+        done = (
+            _("Exported to {folder}, with the metal beside it.") if made.seg else _("Exported to {folder}.")
+        )
+        return messages.aboutExport(done.format(folder=made.series), volume, made.warnings)
+
+    def _addToDatabase(self) -> Steps[str]:
+        volume = self.parameters.node("export")
+        warnings = yield from exports.addToDatabase(volume)
+        done = _("Added to the DICOM database. The DICOM module can send it to a PACS.")
+        return messages.aboutExport(done, volume, warnings)
+
+    def _makeModels(self, parent: Path) -> Steps[str]:
+        results, folder = self.reading.results, _unusedFolder(parent, "Models-MAR")
+        if results is None:
+            raise InputError(_("Parts of this result are no longer in the scene: click Apply again."))
+        models = yield from exports.makeModels(results, folder, self.parameters.number("bone_level"))
+        views.showModels(results, models.values())
+        return _("The models are saved in {folder}.").format(folder=folder)
 
     def _installGpu(self) -> Steps[str]:
         yield from installer.install(gpu=True)
         return _("ASTRA and tomosipo are installed. The automatic backend uses the GPU if it passes a check.")
+
+    def _installVarian(self) -> Steps[str]:
+        """And then do the work that needed it."""
+        assert self._work is not None
+        yield from installer.install(varian=True)
+        return (yield from self._work())
 
     # Running one job at a time.
 
@@ -150,7 +181,12 @@ class CBCTMetalMARWidget(ScriptedLoadableModuleWidget, slicer.util.VTKObservatio
         if self.busy:
             return
         if installer.isReady() or slicer.util.confirmOkCancelDisplay(messages.installQuestion()):
+            self._work = work
             self._run(steps())
+
+    def _startIn(self, question: str, work: Callable[[Path], Steps[str]]) -> None:
+        if parent := qt.QFileDialog.getExistingDirectory(self.parent, question):
+            self._start(lambda: work(Path(parent)))
 
     def _run(self, steps: Steps[str]) -> None:
         self.job = Job(steps, self._onProgress, self._onDone)
@@ -176,6 +212,10 @@ class CBCTMetalMARWidget(ScriptedLoadableModuleWidget, slicer.util.VTKObservatio
         self._showState()
         if not isinstance(job.error, Cancelled | InputError | WorkerError | OSError | MemoryError | None):
             raise job.error
+        if installer.lacksVarianReader(job.error):
+            self._say(_("Varian's compressed views need RTK: click Apply to install it."), failed=True)
+            if slicer.util.confirmOkCancelDisplay(messages.varianQuestion()):
+                self._run(self._installVarian())
 
     def _say(self, message: str, *, failed: bool = False) -> None:
         self.ui.statusLabel.text = self.form.inPanelWords(message)
@@ -195,13 +235,31 @@ class CBCTMetalMARWidget(ScriptedLoadableModuleWidget, slicer.util.VTKObservatio
                 _("The projections that the trace was drawn on are no longer in the scene."), failed=True
             )
             return
-        self.parameters.setText("useTrace", "true")
+        self.parameters.use("useTrace")
         self._say(_("Click Apply to run again from the edited trace."))
         views.editTrace(trace, projections)
 
-    def _onExport(self) -> None:
-        if parent := qt.QFileDialog.getExistingDirectory(self.parent, _("Choose where to put the series")):
-            self._start(lambda: self._export(Path(parent)))
+    def _onEditMetal(self) -> None:
+        metal = self.parameters.node("metal")
+        volume = nodes.referenceOf(metal) or self._inputVolume()
+        if volume is None:
+            self._say(_("The volume that the metal was drawn on is no longer in the scene."), failed=True)
+            return
+        self.parameters.use("useMetal")
+        self._say(_("Click Apply to run again from the edited metal."))
+        views.editMetal(metal, volume)
+
+    def _onNewRegion(self, roi: nodes.Node) -> None:
+        """A box in the middle of the volume, or about the isocentre, ready to be dragged."""
+        bounds, results = [0.0] * 6, self.reading.results
+        if volume := self._inputVolume() or (results and results.uncorrected):
+            volume.GetRASBounds(bounds)
+        roi.CreateDefaultDisplayNodes()
+        roi.SetCenter(*((low + high) / 2 for low, high in zip(bounds[::2], bounds[1::2], strict=True)))
+        roi.SetSize(50.0, 50.0, 50.0)
+
+    def _inputVolume(self) -> nodes.Node | None:
+        return self.parameters.node("input") if self.inspector.kind != "scan" else None
 
     def _onInstallGpu(self) -> None:
         if slicer.util.confirmOkCancelDisplay(messages.gpuQuestion()):
@@ -231,16 +289,35 @@ class CBCTMetalMARWidget(ScriptedLoadableModuleWidget, slicer.util.VTKObservatio
 
     def _showState(self) -> None:
         ui, parameters, kind, idle = self.ui, self.parameters, self.inspector.kind, not self.busy
+        hasInput, hasResult = parameters.source is not None, parameters.node("export") is not None
         self.form.showDescription(self.inspector.description)
         ui.checkLabel.text = self.form.inPanelWords(self.inspector.message)
-        for widget in (ui.geometrySection, ui.previewButton, ui.scanOptions, ui.traceOptions):
-            widget.visible = kind != "volume"
-        ui.volumeOptions.visible = kind != "scan"
+        ui.kindLabel.visible = ui.kindField.visible = ui.fixSection.visible = hasInput
         ui.seriesLabel.visible = ui.seriesField.visible = kind != "scan" and bool(parameters.text("path"))
-        for widget in (ui.inputSection, ui.geometrySection, ui.resultsSection, ui.advancedSection):
-            widget.enabled = idle
-        ui.applyButton.enabled = ui.previewButton.enabled = idle and parameters.source is not None
+        self._showGeometry()
+        ui.previewButton.visible = ui.traceOptions.visible = kind == "scan"
+        ui.scanOptions.visible, ui.volumeOptions.visible = kind != "volume", kind != "scan"
+        ui.resultsSection.visible = ui.exportSection.visible = hasResult
+        for name in ("input", "geometry", "results", "fix", "export", "advanced"):
+            getattr(ui, f"{name}Section").enabled = idle
+        ui.applyButton.enabled = ui.previewButton.enabled = idle and hasInput
         ui.progressBar.visible = ui.cancelButton.visible = not idle
         ui.editTraceButton.enabled = ui.useTraceField.enabled = parameters.node("trace") is not None
-        ui.exportButton.enabled = parameters.node("export") is not None
+        ui.editMetalButton.enabled = ui.useMetalField.enabled = parameters.node("metal") is not None
         ui.gpuButton.enabled = sys.platform != "darwin" and not installer.otherPython()
+        self.reading.showState()
+
+    def _showGeometry(self) -> None:
+        """It opens when an input needs it, and then stays open while the user types."""
+        section, source = self.ui.geometrySection, self.parameters.source
+        if self.inspector.needsGeometry and source != self._needy:
+            self._needy, section.collapsed = source, False
+        elif self._needy is not None and source != self._needy:
+            self._needy, section.collapsed = None, True
+        kind = self.inspector.kind
+        section.visible = kind == "scan" or (kind != "volume" and self._needy is not None)
+
+
+def _unusedFolder(parent: Path, stem: str) -> Path:
+    folders = (parent / f"{stem}-{number}" for number in itertools.count(1))
+    return next(folder for folder in folders if not (folder.exists() or exports.segBeside(folder).exists()))

@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_correction(parser)
     options.add_backend(parser)
     parser.add_argument("--trace", type=options.path, help="use this trace instead of finding the metal")
+    options.add_given_metal(parser)
 
 
 def run(arguments: argparse.Namespace, progress: Progress) -> None:

@@ -12,11 +12,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_outputs(parser, "VOLUME", options.VOLUME_FORMATS, corrected=True)
     options.add_volume(parser)
     options.add_threshold(parser)
+    options.add_given_metal(parser)
     parser.add_argument(
-        "--given-metal",
-        type=options.path,
-        metavar="MASK",
-        help="a mask or a segmentation of the metal, which replaces the search",
+        "--region",
+        type=options.number,
+        nargs=6,
+        metavar=("X", "Y", "Z", "DX", "DY", "DZ"),
+        help="correct and write only this box: its centre in LPS mm, and its sides",
     )
     options.add_weights(parser, "inpainter")
     options.add_backend(parser)

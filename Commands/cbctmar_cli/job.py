@@ -14,6 +14,9 @@ _OUTPUTS = {
     "picture": "picture",
     "uncorrected": "uncorrected",
     "metal": "metal",
+    "uncertainty": "uncertainty",
+    "seg": "seg",
+    "models": "models",
     "save_trace": "trace",
     "save_projections": "projections",
 }
@@ -32,6 +35,8 @@ def run_job(arguments: argparse.Namespace, source: Path, progress: Progress) -> 
         given_metal=given.get("given_metal"),
         reading=options.reading(arguments),
         processing=options.processing(arguments),
+        framing=jobs.Framing(given.get("picture_window"), given.get("picture_at")),
+        bone_level=given.get("bone_level"),
     )
     run = getattr(jobs, arguments.command.replace("-", "_"))
     summarise(arguments, run(job, progress), job.outputs.paths)

@@ -28,6 +28,7 @@ COMMANDS = {
     "segment": "Find the metal in each view of a scan",
     "inpaint": "Fill a given trace in each view of a scan",
     "convert": "Write a volume in another format, such as DICOM",
+    "models": "Make STL surfaces of the bone and the metal from a correction's files",
     "batch": "Correct a cohort of scans and volumes",
     "simulate": "Simulate scans with implants, for training and testing",
     "train": "Train or fine-tune a network",

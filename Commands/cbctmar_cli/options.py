@@ -13,9 +13,10 @@ from cbctmar.methods import INPAINTERS, PROJECTORS, SEGMENTERS, WINDOWS, Method,
 
 VOLUME_FORMATS = ".nrrd, .nii, .nii.gz, .mha, or a new folder for DICOM"
 STACK_FORMATS = ".nrrd, .mha, .nii.gz, .tif or .npy"
+MODELS = "a new folder for bone.stl and metal.stl"
 
 _PROCESSING = (
-    *("segmenter", "inpainter", "margin", "frequency_split", "threshold"),
+    *("segmenter", "inpainter", "margin", "frequency_split", "threshold", "region"),
     *("voxel", "size", "center", "window", "backend"),
 )
 
@@ -157,6 +158,25 @@ def add_threshold(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_given_metal(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--given-metal",
+        type=path,
+        metavar="MASK",
+        help="a mask or a segmentation of the metal, which replaces the search",
+    )
+
+
+def add_seg(group: Any) -> None:
+    group.add_argument("--seg", type=path, metavar="FILE", help="the metal as DICOM SEG, with DICOM output")
+
+
+def add_bone_level(group: Any) -> None:
+    group.add_argument(
+        "--bone-level", type=number, metavar="VALUE", help="the bone's model starts here (default: 300 HU)"
+    )
+
+
 def add_outputs(parser: argparse.ArgumentParser, what: str, formats: str, *, corrected: bool = False) -> Any:
     """Returns the group, for a command's further outputs."""
     group = parser.add_argument_group("outputs")
@@ -165,8 +185,20 @@ def add_outputs(parser: argparse.ArgumentParser, what: str, formats: str, *, cor
     add("--report", type=path, metavar="FILE", help="the JSON report (default: beside the output)")
     if corrected:
         add("--picture", type=path, metavar="FILE", help="before, after and difference, as .png or .jpg")
+        add("--picture-window", type=number, nargs=2, metavar=("BLACK", "WHITE"), help="(default: for bone)")
+        add(
+            "--picture-at",
+            type=number,
+            nargs=3,
+            metavar=("X", "Y", "Z"),
+            help="in LPS mm (default: the metal)",
+        )
         add("--uncorrected", type=path, metavar="FILE", help="the volume before correction")
         add("--metal", type=path, metavar="FILE", help="the metal as a 0/1 volume")
+        add("--uncertainty", type=path, metavar="FILE", help="the HU error not exceeded nine times in ten")
+        add_seg(group)
+        add("--models", type=path, metavar="DIR", help=MODELS)
+        add_bone_level(group)
     return group
 
 

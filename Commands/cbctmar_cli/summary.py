@@ -20,6 +20,14 @@ def say(arguments: argparse.Namespace, line: str) -> None:
         print(line)
 
 
+def warn(arguments: argparse.Namespace, warnings: list[str]) -> None:
+    """For a command that writes no report, where a program could read its warnings."""
+    for warning in warnings:
+        logging.getLogger(__name__).warning(warning)
+    if arguments.progress == "json" and warnings:
+        print(json.dumps({"warnings": warnings}))
+
+
 def summarise(arguments: argparse.Namespace, finished: Finished, written: Iterable[Path]) -> None:
     for warning in finished.report["warnings"]:
         logging.getLogger(__name__).warning(warning)

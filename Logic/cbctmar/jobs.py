@@ -2,27 +2,29 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cbctmar
 
+from .exports import Writers, check_seg_output, models_writer, result_writers, series_writers, source_of
+from .io.atomic import refuse_occupied
 from .io.image_files import is_image_file
 from .io.outputs import Outputs, check_writable, write_together
-from .io.picture import check_picture_path, comparison, write_picture
+from .io.picture import Framing, check_picture_path
 from .io.report import check_report_path, collecting_warnings, ending_of, write_report
 from .io.scans import input_files, read_scan
 from .io.sources import volume_files
 from .io.stacks import check_stack_output, read_trace, write_stack
 from .io.volumes import check_volume_output, read_volume, write_volume
+from .masks import mask_on
 from .result import Result
 from .runtime.progress import Progress, silent
 from .scan import Scan
 
 Report = dict[str, Any]
-Writers = dict[Path, Callable[[Path], object]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,7 @@ class Job:
     """`reading` holds the keywords of `read_scan` or `read_volume`, and `processing` those of the step.
 
     `trace` and `given_metal` are files that replace the search. `notes` go into the report as they are.
+    `framing` concerns the picture, and `bone_level` the models.
     """
 
     source: Path
@@ -39,6 +42,8 @@ class Job:
     reading: Mapping[str, Any] = field(default_factory=dict)
     processing: Mapping[str, Any] = field(default_factory=dict)
     notes: Mapping[str, Any] = field(default_factory=dict)
+    framing: Framing = field(default_factory=Framing)
+    bone_level: float | None = None
 
 
 @dataclass(frozen=True)
@@ -62,10 +67,10 @@ def reconstruct(job: Job, progress: Progress = silent) -> Finished:
 def correct(job: Job, progress: Progress = silent) -> Finished:
     run = _Run("correct", job, check_volume_output, input_files(job.source, **job.reading))
     trace = read_trace(job.trace) if job.trace else None
+    mask = {"given_metal": read_volume(job.given_metal)} if job.given_metal else {}
     scan = run.read(read_scan, progress)
-    result = cbctmar.correct(scan, trace=trace, **job.processing, progress=progress)
-    writers = _volumes(result, job.outputs, progress) | _stacks(scan, result.trace, job.outputs)
-    return run.finish(result.report, writers, scan.source)
+    result = cbctmar.correct(scan, trace=trace, **mask, **job.processing, progress=progress)
+    return run.deliver(result, _stacks(scan, result.trace, job.outputs), scan.source, progress)
 
 
 def correct_volume(job: Job, progress: Progress = silent) -> Finished:
@@ -73,8 +78,8 @@ def correct_volume(job: Job, progress: Progress = silent) -> Finished:
     mask = {"given_metal": read_volume(job.given_metal)} if job.given_metal else {}
     image = run.read(partial(read_volume, allow_missing=not is_image_file(job.outputs.main)), progress)
     result = cbctmar.correct_volume(image, **mask, **job.processing, progress=progress)
-    dicom = image.GetMetaData("cbctmar.source") if image.HasMetaDataKey("cbctmar.source") else None
-    return run.finish(result.report, _volumes(result, job.outputs, progress), dicom)
+    dicom = source_of(image)
+    return run.deliver(result, {}, str(dicom) if dicom else None, progress)
 
 
 def segment(job: Job, progress: Progress = silent) -> Finished:
@@ -96,12 +101,50 @@ def inpaint(job: Job, progress: Progress = silent) -> Finished:
 
 
 def convert(
-    source: Path, output: Path, *, series: str | None, like: Path | None, progress: Progress = silent
-) -> None:
+    source: Path,
+    output: Path,
+    *,
+    series: str | None,
+    like: Path | None,
+    check_frame: bool = False,
+    given_metal: Path | None = None,
+    seg: Path | None = None,
+    progress: Progress = silent,
+) -> list[str]:
+    """Returns its warnings. With `check_frame`, only a volume on `like`'s slices shares its frame."""
+    if (seg is None) != (given_metal is None):
+        raise cbctmar.InputError("--seg writes the mask that --given-metal names; give both or neither.")
     check_volume_output(output)
-    check_writable([output], [*volume_files(source), like])
+    if seg:
+        check_seg_output(seg, output)
+    check_writable(filter(None, [output, seg]), [*volume_files(source), like, given_metal])
     image = read_volume(source, series=series, allow_missing=not is_image_file(output), progress=progress)
-    write_volume(image, output, like=like, progress=progress)
+    like, warnings = like or source_of(image), []
+    if check_frame and like:
+        from .io.dicom.placement import disown_frame_if_moved
+
+        warnings = disown_frame_if_moved(image, like)
+    metal = mask_on(image, read_volume(given_metal)) if given_metal else None
+    write_together(series_writers(image, output, metal, seg, like=like, progress=progress))
+    return warnings
+
+
+def models(
+    source: Path,
+    output: Path,
+    *,
+    series: str | None,
+    given_metal: Path,
+    uncertainty: Path,
+    like: Path | None,
+    bone_level: float | None,
+    progress: Progress = silent,
+) -> None:
+    refuse_occupied(output)
+    check_writable([output], [*volume_files(source), given_metal, uncertainty, like])
+    image = read_volume(source, series=series, progress=progress)
+    metal, errors = mask_on(image, read_volume(given_metal)), read_volume(uncertainty)
+    models_writer(image, metal, errors, bone_level, like=like or source_of(image), progress=progress)(output)
 
 
 class _Run:
@@ -121,6 +164,9 @@ class _Run:
             (outputs.main, check_main),
             (outputs.uncorrected, check_volume_output),
             (outputs.metal, check_volume_output),
+            (outputs.uncertainty, check_volume_output),
+            (outputs.seg, partial(check_seg_output, volume=outputs.main)),
+            (outputs.models, refuse_occupied),
             (outputs.trace, check_stack_output),
             (outputs.projections, check_stack_output),
             (outputs.picture, check_picture_path),
@@ -135,11 +181,20 @@ class _Run:
         self._lap("read")
         return loaded
 
+    def deliver(self, result: Result, more: Writers, dicom: str | None, progress: Progress) -> Finished:
+        """Finish a correction."""
+        job = self._job
+        with collecting_warnings(self._warnings):
+            writers = result_writers(result, job.outputs, job.framing, job.bone_level, progress)
+        return self.finish(
+            {**result.report, "implants": list(map(asdict, result.implants))}, writers | more, dicom
+        )
+
     def finish(self, findings: Mapping[str, Any], writers: Writers, dicom: str | None) -> Finished:
         self._lap("process")
         job = self._job
-        files = {"trace": job.trace, "given_metal": job.given_metal}
-        given = {**job.reading, **job.processing, **{name: path for name, path in files.items() if path}}
+        more = {"trace": job.trace, "given_metal": job.given_metal, "bone_level": job.bone_level}
+        given = {**job.reading, **job.processing, **{name: v for name, v in more.items() if v is not None}}
         report = {"command": self._command, **job.notes, "given": given, "warnings": [], **findings}
         report["output_format"] = ending_of(job.outputs.main)
 
@@ -157,20 +212,6 @@ class _Run:
     def _lap(self, name: str) -> None:
         now = time.perf_counter()
         self._seconds[name], self._lap_started = round(now - self._lap_started, 3), now
-
-
-def _volumes(result: Result, outputs: Outputs, progress: Progress) -> Writers:
-    volumes = {
-        outputs.main: result.volume,
-        outputs.uncorrected: result.uncorrected,
-        outputs.metal: result.metal,
-    }
-    writers: Writers = {
-        path: partial(write_volume, v, progress=progress) for path, v in volumes.items() if path
-    }
-    if outputs.picture:
-        writers[outputs.picture] = partial(write_picture, comparison(result))
-    return writers
 
 
 def _stacks(scan: Scan, trace: Any, outputs: Outputs) -> Writers:

@@ -1,10 +1,14 @@
 """What a correction returns."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import SimpleITK as sitk
+
+if TYPE_CHECKING:
+    from .implants import Implant
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,3 +24,17 @@ class Result:
     metal: sitk.Image
     trace: np.ndarray | None
     report: dict[str, Any]
+
+    @cached_property
+    def uncertainty(self) -> sitk.Image:
+        """For each voxel, the error in HU that is not exceeded nine times in ten. Made on first use."""
+        from .uncertainty import uncertainty_of
+
+        return uncertainty_of(self)
+
+    @cached_property
+    def implants(self) -> "list[Implant]":
+        """The size and place of each separate piece of metal, largest first."""
+        from .implants import list_implants
+
+        return list_implants(self.metal)

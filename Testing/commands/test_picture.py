@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from cbctmar.io.picture import comparison
+from cbctmar.errors import InputError
+from cbctmar.io.picture import Framing, comparison
 from cbctmar.result import Result
 
 
@@ -44,3 +45,35 @@ def test_metal_in_the_corner_of_a_thin_volume(shape):
 def test_without_metal_before_and_after_are_equal():
     picture = np.asarray(comparison(result(metal=False)))[30:]
     np.testing.assert_array_equal(picture[:, 6:426], picture[:, 432:852])
+
+
+@pytest.mark.parametrize("orientation", ["LPS", "AIR"])
+def test_a_position_and_a_window_choose_what_is_seen(orientation):
+    def after(position):
+        return np.asarray(comparison(result(orientation), Framing((-100, 300), position)))[30:, 432:852]
+
+    through, above = after((0, 9, 6)), after((0, 9, 30))
+    assert through[105, 320].min() == through[426 + 345, 320].min() == 255
+    assert tuple(above[105, 320]) == (63, 63, 63) and above[426 + 345, 320].min() == 255
+    with pytest.raises(InputError, match="outside the volume"):
+        after((0, 9, 99))
+
+
+def test_the_scale_bar_is_true():
+    corner = np.asarray(comparison(result())).astype(int)[30 + 413, 216:426]
+    assert np.count_nonzero(corner[:, 0] > corner[:, 2] + 100) == 420 * 10 / 40  # 10 mm of 40
+
+
+def test_motion_is_plotted_only_if_it_was_corrected():
+    moved, still = result(), result()
+    still.report["motion"] = {"corrected": False}
+    shifts = np.outer(np.linspace(-2, 2, 50), (1, 0, 0))
+    moved.report["motion"] = {
+        "corrected": True,
+        "shift_mm": shifts.tolist(),
+        "turn_deg": (0 * shifts).tolist(),
+    }
+    assert comparison(still) == comparison(result())
+    plot = np.asarray(comparison(moved)).astype(int)[comparison(still).height + 30 :, :640]
+    y, x = np.nonzero(plot[..., 0] > plot[..., 2] + 100)
+    assert np.corrcoef(x, -y)[0, 1] > 0.99

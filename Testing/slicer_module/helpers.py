@@ -81,6 +81,10 @@ def assert_is_file(volume, path):
     slicer.mrmlScene.RemoveNode(expected)
 
 
+def table_rows(table):
+    return {table.GetCellText(row, 0): table.GetCellText(row, 1) for row in range(table.GetNumberOfRows())}
+
+
 def data_nodes():
     kinds = ("vtkMRMLVolumeNode", "vtkMRMLSegmentationNode", "vtkMRMLTableNode", "vtkMRMLDisplayNode")
     nodes = [node for kind in kinds for node in slicer.util.getNodesByClass(kind)]

@@ -1,6 +1,7 @@
 """The first Apply, with the real pip, a launcher like PythonSlicer, and tiny wheels in local folders."""
 
 import os
+import re
 import sys
 import tomllib
 import zipfile
@@ -18,15 +19,26 @@ _PROJECT = """
 [project]
 dependencies = ["numpy", "torch>=2.2"]
 optional-dependencies.astra = ["tomosipo"]
+optional-dependencies.rtk = ["itk_rtk"]
 """
 _SAY_VERSIONS = "import numpy, torch, sys; sys.exit(f'cbctmar: {numpy.__version__} {torch.__version__}')"
+_NEED_RTK = """
+import sys
+try:
+    import itk_rtk
+except ImportError:
+    print("cbctmar:", {refusal}, file=sys.stderr)
+    sys.exit(2)
+sys.exit(f"cbctmar: {{itk_rtk.__version__}}")
+"""
 
 
 def publish(index, name, version):
-    (index / name).mkdir(parents=True)
+    folder = index / name.replace("_", "-")
+    folder.mkdir(parents=True)
     file = f"{name}-{version}-py3-none-any.whl"
-    (index / name / "index.html").write_text(f'<!DOCTYPE html><a href="{file}">{file}</a>')
-    with zipfile.ZipFile(index / name / file, "w") as wheel:
+    (folder / "index.html").write_text(f'<!DOCTYPE html><a href="{file}">{file}</a>')
+    with zipfile.ZipFile(folder / file, "w") as wheel:
         wheel.writestr(f"{name}.py", f"__version__ = {version!r}")
         info = f"{name}-{version}.dist-info"
         wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
@@ -43,6 +55,7 @@ def installer(app, tiny_scan, tmp_path, monkeypatch):
         ("pypi", "numpy", "0.1"),
         ("pypi", "torch", "3.0"),
         ("pypi", "tomosipo", "0.7"),
+        ("pypi", "itk_rtk", "2.7"),
         ("cpu", "torch", "2.9+cpu"),
     ):
         publish(tmp_path / index, name, version)
@@ -92,6 +105,15 @@ def test_apply_asks_once_and_the_gpu_button_names_the_licence(app, logic, instal
     app.wait_until(
         lambda: list(installer.packagesFolder().parent.iterdir()) == [installer.packagesFolder()], 60
     )
+
+
+def test_varians_reader_is_installed_when_a_scan_needs_it(app, installer, tmp_path):
+    reader = (MODULE_FOLDER.parent / "Logic/cbctmar/io/scanners/varian_files.py").read_text()
+    (refusal,) = re.findall(r'InputError\(\s*(".*itk-rtk.*")', reader)
+    fake_engine(tmp_path / "engine", _NEED_RTK.format(refusal=refusal))
+    app.answers += [True, True]
+    app.click("applyButton")
+    assert app.finish() == "2.7" and "Varian" in app.questions[1] and installer.isReady()
 
 
 def test_without_the_cpu_build_nothing_is_installed(app, logic, installer, tmp_path, monkeypatch):

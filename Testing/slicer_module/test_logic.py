@@ -12,6 +12,7 @@ import slicer
 from hypothesis import given
 from hypothesis import strategies as st
 
+import cbctmar
 from cbctmar.errors import InputError
 from cbctmar_cli.main import build_parser
 from formats import samples
@@ -109,22 +110,31 @@ def test_a_dicom_folder_is_corrected_and_exported_into_its_own_study(app, tmp_pa
     assert app.finish().startswith("Done.")
     app.answers.append(str(tmp_path / "out"))
     app.click("exportButton")
-    assert app.finish() == f"Exported to {tmp_path / 'out' / 'DICOM-MAR-2'}."
+    assert app.finish() == f"Exported to {tmp_path / 'out' / 'DICOM-MAR-2'}, with the metal beside it."
     tags = assert_exports_into_the_study(
         tmp_path / "out" / "DICOM-MAR-2", app.control("exportField").currentNode()
     )
     assert "MAR" in tags.SeriesDescription
-    app.wait_until(lambda: len(list((tmp_path / "out").iterdir())) == 2, 60)
+    app.wait_until(lambda: len(list((tmp_path / "out").iterdir())) == 3, 60)
 
 
 def test_a_volume_from_the_dicom_database_is_exported_into_its_study(app, logic, tmp_path):
     app.database.files["1.2.9"] = str(samples.save_series(tmp_path / "in")[0])
-    sitk.WriteImage(streaky_volume()[0], tmp_path / "hip.nrrd")
+    cbctmar.write_volume(cbctmar.read_volume(tmp_path / "in"), tmp_path / "hip.nrrd")
     volume = load(tmp_path / "hip.nrrd")
     volume.SetAttribute("DICOM.instanceUIDs", "1.2.9 1.2.10")
     with pytest.raises(InputError, match="new or empty folder"):
         logic.exportDicom(volume, tmp_path / "in")
     assert_exports_into_the_study(logic.exportDicom(volume, tmp_path / "out"), volume)
+
+    # A registration that was hardened into the volume has left the source's coordinates.
+    shift = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLLinearTransformNode")
+    slicer.util.updateTransformMatrixFromArray(shift, np.eye(4) + np.eye(4, k=3))
+    volume.SetAndObserveTransformNodeID(shift.GetID())
+    volume.HardenTransform()
+    moved = pydicom.dcmread(min(logic.exportDicom(volume, tmp_path / "moved").iterdir()))
+    assert moved.StudyInstanceUID == samples.STUDY and moved.FrameOfReferenceUID != samples.FRAME
+    np.testing.assert_allclose(moved.ImagePositionPatient, samples.ORIGIN - (1, 0, 0))
 
 
 def test_inputs_that_hold_no_voxels_are_refused(logic):
@@ -135,10 +145,10 @@ def test_inputs_that_hold_no_voxels_are_refused(logic):
 
 
 def test_a_failure_while_adding_nodes_leaves_none(app, logic, tiny_scan, monkeypatch):
-    def fail(name, report):
+    def fail(*arguments):
         raise MemoryError
 
-    monkeypatch.setattr("CBCTMetalMARLib.nodes.addTable", fail)
+    monkeypatch.setattr("CBCTMetalMARLib.table.addTable", fail)
     nodes = data_nodes()
     with pytest.raises(MemoryError):
         logic.correct(tiny_scan, app.module.Settings(**CLASSICAL))
@@ -156,6 +166,7 @@ _SIGNED = st.floats(-1e4, 1e4)
         | dict.fromkeys(("rings", "match_noise", "frequency_split"), st.booleans())
         | {"pixel": _NUMBERS | st.tuples(_NUMBERS, _NUMBERS), "margin": st.integers(0, 9)}
         | {"center": st.tuples(_SIGNED, _SIGNED, _SIGNED), "size": st.tuples(*[st.integers(1, 999)] * 3)}
+        | {"region": st.tuples(*[_SIGNED] * 6)}
         | {"series": st.sampled_from(["-1", "a b=c", "Knie, 0,5 mm"])}
     )
 )
@@ -170,5 +181,5 @@ def test_every_setting_reaches_the_command_line_unchanged(values):
         for name in names:
             expected = values.get(name)
             assert parsed[name] == (
-                pytest.approx(expected, abs=1e-9) if name in ("center", "size") else expected
+                pytest.approx(expected, abs=1e-9) if name in ("center", "size", "region") else expected
             ), name

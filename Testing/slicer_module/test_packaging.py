@@ -40,7 +40,12 @@ def test_slicers_macros_build_an_extension_that_runs(sources, app, tiny_scan, tm
     modules = installed / "lib/Slicer-5.12/qt-scripted-modules"
     engine = modules / "CBCTMetalMAREngine"
     assert [file.name for file in modules.glob("*.py")] == ["CBCTMetalMAR.py"]
-    for pattern in ("Logic/cbctmar/weights/*", "Training/cbctmar_training/**/*.json", "pyproject.toml"):
+    for pattern in (
+        "Logic/cbctmar/weights/*",
+        "Training/cbctmar_training/**/*.json",
+        "Logic/*/*.json",
+        "pyproject.toml",
+    ):
         assert {file.name for file in engine.glob(pattern)} == {file.name for file in ROOT.glob(pattern)}
     said = run(
         sys.executable, "-c", _RUN_BUILT, modules, tmp_path / "other", tiny_scan, folder=ROOT / "Testing"
@@ -52,6 +57,7 @@ def test_the_index_entry_and_the_cmake_file_name_files_of_this_repository():
     cmake = (ROOT / "CMakeLists.txt").read_text()
     entry = json.loads((ROOT / "CBCTMetalMAR.json").read_text())
     assert entry["scm_url"] == re.search(r'EXTENSION_HOMEPAGE "(.+)"', cmake)[1] + ".git"
+    assert "$" not in "".join(re.findall(r'set\(EXTENSION_\w+URLS? "(.+)"', cmake))  # The Index expands none.
     named = re.findall(r'(?:/raw/main|\$\{CMAKE_CURRENT_SOURCE_DIR\})/(.+)"', cmake)
     assert len(named) == 4 and all((ROOT / name).is_file() for name in named)
 

@@ -27,6 +27,7 @@ from slicer_module.helpers import (
     ras,
     streaky_volume,
     surface_center,
+    table_rows,
     value_at,
 )
 
@@ -36,7 +37,7 @@ def shown_in(app, view):
 
 
 def test_the_sample_corrects_to_the_command_lines_volume(app, tmp_path):
-    slicer.modules.sampleDataSources["LimbWithImplants"](None)
+    slicer.modules.sampleDataSources["LimbWithImplants"].customDownloader(None)
     assert app.selected_module == "CBCTMetalMAR"
     assert "Click Apply" in app.finish()
     assert shown_in(app, "MARViews") == app.control("inputField").currentNode()
@@ -50,6 +51,29 @@ def test_the_sample_corrects_to_the_command_lines_volume(app, tmp_path):
     assert_is_file(app.control("exportField").currentNode(), tmp_path / "out.nrrd")
 
 
+def test_the_sample_loads_by_name_with_its_geometry(app):
+    from SampleData import SampleDataLogic
+
+    SampleDataLogic().downloadSample("LimbWithImplants")
+    app.open_panel()
+    assert "They cover 360 degrees" in checked(app)
+
+
+def test_an_empty_panel_is_an_input_and_apply(app):
+    app.open_panel()
+    sections = (
+        "geometrySection",
+        "resultsSection",
+        "fixSection",
+        "exportSection",
+        "previewButton",
+        "kindField",
+    )
+    assert not any(app.control(name).isVisible() for name in sections)
+    assert app.control("inputField").isVisible() and app.control("applyButton").isVisible()
+    assert app.control("advancedSection").collapsed
+
+
 def test_a_scan_from_apply_to_an_edited_trace_and_a_saved_scene(app, tiny_scan, tmp_path):
     app.open_panel()
     assert not app.control("applyButton").isEnabled()
@@ -58,7 +82,7 @@ def test_a_scan_from_apply_to_an_edited_trace_and_a_saved_scene(app, tiny_scan, 
         "90 views of 64 x 40 pixels. They cover 360 degrees, and each spans 107 mm"
     )
     hints = [app.control(f"{name}Field").placeholderText() for name in ("sod", "sdd", "pixel")]
-    assert hints == ["400", "600", "2.5"]
+    assert hints == ["400", "600", "2.5"] and app.control("geometrySection").collapsed
     app.click("applyButton")
     assert app.finish().startswith("Done.")
 
@@ -85,8 +109,8 @@ def test_a_scan_from_apply_to_an_edited_trace_and_a_saved_scene(app, tiny_scan, 
     assert [trace.GetDisplayNode().GetVisibility(view) for view in ids] == [True, False, False]
     assert [metal.GetDisplayNode().GetVisibility(view) for view in ids] == [False, True, True]
     table = slicer.mrmlScene.GetSingletonNode("MARReport", "vtkMRMLTableViewNode").GetTableNode()
-    rows = {table.GetCellText(row, 0): table.GetCellText(row, 1) for row in range(table.GetNumberOfRows())}
-    assert rows["given: segmenter"] == "cmar"
+    rows = table_rows(table)
+    assert rows["given: segmenter"] == "cmar" and rows["Implant 1"].endswith("at R 10, P 4, I 6")
     marked = mask_of(trace, views)
     geometry = analytic.circle(np.arange(0, 360, 4), shape=(40, 64), pixel=2.5)
     assert marked[analytic.line_integrals(geometry, [METAL]) > 1].all() and marked.mean() < 0.04
@@ -132,6 +156,7 @@ def test_geometry_is_asked_for_checked_and_previewed(app, tiny_scan, tmp_path):
     assert app.control("inputField").currentNode().GetName() == "views"
     assert "fill in “Source to axis (mm)”, “Source to detector (mm)”" in checked(app)
     assert app.control("sodField").placeholderText() == "needed"
+    assert app.control("geometrySection").isVisible() and not app.control("geometrySection").collapsed
 
     nodes = data_nodes()
     for typed, complaint in (
@@ -186,6 +211,49 @@ def test_an_oblique_volume_keeps_its_grid_and_its_transform(app, tmp_path):
     assert not np.array_equal(slicer.util.arrayFromVolume(corrected), original)
 
 
+def test_a_region_of_a_moved_volume_is_the_box_that_the_user_sees(app, tmp_path):
+    image, metal_lps = streaky_volume()
+    sitk.WriteImage(image, tmp_path / "hip.nrrd")
+    volume, moved = (
+        load(tmp_path / "hip.nrrd"),
+        slicer.mrmlScene.AddNewNodeByClass("vtkMRMLLinearTransformNode"),
+    )
+    slicer.util.updateTransformMatrixFromArray(moved, np.eye(4) + 100 * np.eye(4, k=3))
+    volume.SetAndObserveTransformNodeID(moved.GetID())
+    app.open_panel()
+    fill(app, kind="Reconstructed", threshold=3000)
+    roi, seen = app.control("roiField").create(), ras(metal_lps) + np.array([100, 0, 0])
+    np.testing.assert_allclose(roi.GetCenter(), seen, atol=10)
+    roi.SetCenter(*seen)
+    roi.SetSize(12, 12, 12)
+    app.click("applyButton")
+    assert app.finish().startswith("Done.")
+    results = app.widget.reading.results
+    for node in (results.volume, results.uncorrected, results.uncertainty):
+        node.GetRASBounds(bounds := [0.0] * 6)
+        np.testing.assert_allclose(np.reshape(bounds, (3, 2)).mean(axis=1), seen, atol=1.5)
+        assert max(node.GetImageData().GetDimensions()) < 22
+    np.testing.assert_allclose(results.implantCenter(0), seen, atol=0.5)
+
+
+def test_the_table_leads_with_motion_warnings_and_implants(app):
+    from CBCTMetalMARLib.table import addTable
+
+    report = {
+        "backend": "cpu",
+        "implants": [{"volume_mm3": 250.2, "size_mm": [20.2, 4.1, 4.0], "center_mm": [3, -4, 5]}],
+        "warnings": ["Look."],
+        "motion": {"corrected": True, "largest_mm": 2.04, "largest_deg": 0.5, "shift_mm": [[0, 0, 0]]},
+    }
+    table = addTable("report", report, slicer.mrmlScene.AddNewNodeByClass("vtkMRMLScalarVolumeNode"))
+    assert list(table_rows(table).items()) == [
+        ("Motion", "Corrected: up to 2.0 mm and 0.5 degrees."),
+        ("Warning", "Look."),
+        ("Implant 1", "20 x 4.1 x 4.0 mm, 250 mm³, at L 3, A 4, S 5"),
+        ("backend", "cpu"),
+    ]
+
+
 def test_a_stack_finds_the_scan_toml_that_names_it(app, tiny_scan, tmp_path):
     folder = shutil.copytree(tiny_scan.parent, tmp_path / "copy")
     shutil.copy(folder / "projections.nrrd", folder / "other.nrrd")
@@ -199,9 +267,10 @@ def test_a_stack_finds_the_scan_toml_that_names_it(app, tiny_scan, tmp_path):
 def test_another_input_drops_what_belonged_to_the_last_one(app, tiny_scan, tmp_path):
     app.open_panel()
     fill(app, offset=3)
-    fill(app, path=tiny_scan, sod=400, angles=tmp_path / "angles.txt")
+    fill(app, path=tiny_scan, kind="Projections", sod=400, angles=tmp_path / "angles.txt")
     assert app.control("offsetField").text() == "3"
     app.control("traceField").setCurrentNode(slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode"))
+    checked(app)
     app.click("useTraceField")
     app.answers.append(str(tmp_path))
     app.click("folderButton")

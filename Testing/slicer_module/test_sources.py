@@ -13,7 +13,7 @@ import SimpleITK as sitk
 import slicer
 import vtk
 
-from slicer_module.harness import application, layout, scripted, widgets
+from slicer_module.harness import application, dicom_utils, layout, scripted, widgets
 from slicer_module.harness.application import MODULE_FOLDER
 
 _DEFINED = {**vars(application), **vars(layout), **vars(widgets)}
@@ -66,6 +66,17 @@ def test_a_python_stand_in_has_only_slicers_methods_and_arguments(sources, file,
         for method, function in vars(getattr(scripted, name)).items():
             if callable(function):
                 assert set(inspect.signature(function).parameters) <= {a.arg for a in real[method].args.args}
+
+
+def test_the_dicom_import_has_slicers_arguments(sources):
+    tree = ast.parse((sources["SLICER"] / "Modules/Scripted/DICOMLib/DICOMUtils.py").read_text())
+    (real,) = (node for node in tree.body if getattr(node, "name", "") == "importDicom")
+    assert list(inspect.signature(dicom_utils.importDicom).parameters) == [a.arg for a in real.args.args]
+
+
+def test_slicer_names_its_acquisition_transform_as_the_module_expects(sources):
+    plugin = (sources["SLICER"] / "Modules/Scripted/DICOMPlugins/DICOMScalarVolumePlugin.py").read_text()
+    assert "vtkMRMLGridTransformNode()" in plugin and '" acquisition transform"' in plugin
 
 
 def test_the_ui_file_sets_only_properties_that_its_widgets_have(app):

@@ -68,6 +68,13 @@ def test_a_failed_worker_is_reported_and_apply_works_again(app, tiny_scan, stuck
     assert data_nodes() == nodes and app.control("applyButton").isEnabled()
 
 
+def test_the_worker_does_not_load_slicers_itk_plug_in(app, tiny_scan, stuck_engine, monkeypatch):
+    monkeypatch.setenv("ITK_AUTOLOAD_PATH", "plug-ins")
+    fake_engine(stuck_engine, "import os, sys; sys.exit(f\"cbctmar: {os.getenv('ITK_AUTOLOAD_PATH')}\")")
+    apply_to_a_node(app, tiny_scan)
+    assert app.finish() == "None"
+
+
 def test_a_wrong_python_is_reported(app, tiny_scan, tmp_path):
     (tmp_path / "broken").write_text("#!/bin/sh\necho No encodings. >&2\nexit 1\n")
     (tmp_path / "broken").chmod(0o700)

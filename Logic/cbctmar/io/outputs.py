@@ -18,6 +18,9 @@ class Outputs:
     main: Path
     uncorrected: Path | None = None
     metal: Path | None = None
+    uncertainty: Path | None = None
+    seg: Path | None = None
+    models: Path | None = None
     trace: Path | None = None
     projections: Path | None = None
     picture: Path | None = None
@@ -29,16 +32,7 @@ class Outputs:
 
     @property
     def paths(self) -> list[Path]:
-        paths = (
-            self.main,
-            self.uncorrected,
-            self.metal,
-            self.trace,
-            self.projections,
-            self.picture,
-            self.report_file,
-        )
-        return [path for path in paths if path is not None]
+        return [path for path in {**vars(self), "report": self.report_file}.values() if path is not None]
 
 
 def check_writable(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> None:

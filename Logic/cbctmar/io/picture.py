@@ -1,8 +1,10 @@
 """Before, after and difference pictures through the metal, and sheets of them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -10,6 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ..errors import InputError
 from ..result import Result
+from .annotations import INK, PAPER, add_bearings, motion_plot
 from .atomic import atomic_path
 
 WINDOW_HU = (-500, 1100)
@@ -17,38 +20,97 @@ DIFFERENCE_HU = 400
 PANEL = 420
 """The longest side of a panel, in pixels."""
 
-_GAP, _CAPTION, _PAPER, _INK = 6, 30, (18, 18, 20), (225, 225, 225)
+_GAP, _CAPTION = 6, 30
 _BLUE_TO_ORANGE = ((150, 215, 255), (30, 100, 190), (0, 0, 0), (195, 90, 15), (255, 215, 140))
 
 
-def comparison(result: Result) -> Image.Image:
-    """An axial row, and an upright one along the metal, in radiological orientation."""
+@dataclass(frozen=True)
+class Framing:
+    """`window` holds the values that are black and white. The planes meet at `position`, in LPS mm.
+
+    By default the window shows bone, and the planes are chosen to show the metal.
+    """
+
+    window: Sequence[float] | None = None
+    position: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        if self.window is not None and not self.window[0] < self.window[1]:
+            raise InputError("The picture's window must run from a lower value to a higher one.")
+
+
+def comparison(result: Result, framing: Framing | None = None) -> Image.Image:
+    """An axial row and an upright one, in radiological orientation, and the motion if it was corrected."""
+    framing = framing or Framing()
     (before, spacing), (after, _), (metal, _) = map(
         _upright, (result.uncorrected, result.volume, result.metal)
     )
     scale = PANEL / max(np.multiply(before.shape, spacing))
-    from_above = metal.sum(axis=0, dtype=np.uint16)
-    y, x, length = _line_through(from_above, spacing[1:])
     depth, height, width = np.multiply(before.shape, spacing)
+    if framing.position is None:
+        level = _most_changed(before, after, metal)
+        y, x, length = _line_through(metal.sum(axis=0, dtype=np.uint16), spacing[1:])
+    else:
+        level, row = _upright_index(result.volume, framing.position)[:2]
+        y, x, length = np.full(before.shape[2], row), np.arange(before.shape[2]), width
+    window, change, unit = _grey_scale(result.report, framing)
+    doubt = "" if result.report.get("handedness_known", True) else "?"
+    ends = _ends_of((y[-1] - y[0]) * spacing[1], (x[-1] - x[0]) * spacing[2], doubt)
     rows = []
-    for plane, extent in (
-        (_most_changed(before, after, metal), (width, height)),
-        (np.s_[:, y, x], (length, depth)),
+    for plane, extent, letters in (
+        (np.s_[level], (width, height), (f"R{doubt}", f"L{doubt}", "A", "P")),
+        (np.s_[:, y, x], (length, depth), (*ends, "S", "I")),
     ):
         old, new = before[plane].astype(np.float32), after[plane].astype(np.float32)
         size = max(round(extent[0] * scale), 1), max(round(extent[1] * scale), 1)
-        panels = grey(old), grey(new), signed(new - old)
-        rows.append([panel.resize(size, Image.Resampling.BICUBIC) for panel in panels])
-    heights = [row[0].height + _GAP for row in rows]
-    picture = Image.new("RGB", (3 * (PANEL + _GAP) + _GAP, _CAPTION + sum(heights)), _PAPER)
-    window = f"{WINDOW_HU[0]} to {WINDOW_HU[1]} HU"
-    titles = f"Before ({window})", "After", f"Difference (blue -{DIFFERENCE_HU}, orange +{DIFFERENCE_HU} HU)"
+        panels = grey(old, window), grey(new, window), signed(new - old, change)
+        shown = [panel.convert("RGB").resize(size, Image.Resampling.BICUBIC) for panel in panels]
+        for panel in shown:
+            add_bearings(panel, letters, scale)
+        rows.append(shown)
+    heights = [shown[0].height + _GAP for shown in rows]
+    breadth = 3 * (PANEL + _GAP) + _GAP
+    motion = result.report.get("motion", {})
+    plots = [motion_plot(motion, breadth)] if motion.get("corrected") else []
+    bottom = _CAPTION + sum(heights)
+    picture = Image.new("RGB", (breadth, bottom + sum(plot.height for plot in plots)), PAPER)
+    titles = (
+        f"Before ({window[0]:g} to {window[1]:g}{unit})",
+        "After",
+        f"Difference (blue -{change:g}, orange +{change:g}{unit})",
+    )
     for column, title in enumerate(titles):
         middle = _GAP + column * (PANEL + _GAP) + PANEL // 2
         _caption(picture, title, middle, 0)
-        for number, row in enumerate(rows):
-            picture.paste(row[column], (middle - row[column].width // 2, _CAPTION + sum(heights[:number])))
+        for number, shown in enumerate(rows):
+            top = _CAPTION + sum(heights[:number])
+            picture.paste(shown[column], (middle - shown[column].width // 2, top))
+    for plot in plots:
+        picture.paste(plot, (0, bottom))
     return picture
+
+
+def _grey_scale(report: Mapping[str, Any], framing: Framing) -> tuple[Sequence[float], float, str]:
+    """The window and the difference's range in the volume's own values, and their unit."""
+    levels = report.get("grey_levels", {})
+    if levels.get("hounsfield", True):
+        return framing.window or WINDOW_HU, DIFFERENCE_HU, " HU"
+    step = (levels["water"] - levels["air"]) / 1000
+    window = [float(f"{levels['water'] + step * hu:.3g}") for hu in WINDOW_HU]
+    return framing.window or window, float(f"{step * DIFFERENCE_HU:.2g}"), ""
+
+
+def _ends_of(back: float, left: float, doubt: str) -> tuple[str, str]:
+    """The letters for the start and the end of a line that runs so far to the back and to the left."""
+    start = end = ""
+    for run, letters in sorted(
+        [(left, (f"R{doubt}", f"L{doubt}")), (back, ("A", "P"))], key=lambda r: -abs(r[0])
+    ):
+        if abs(run) > 0.4 * math.hypot(
+            back, left
+        ):  # A line within 24 degrees of an axis takes its letter alone.
+            start, end = start + letters[int(run < 0)], end + letters[int(run > 0)]
+    return start, end
 
 
 def contact_sheet(pictures: Sequence[tuple[str, Path]]) -> Image.Image:
@@ -56,9 +118,9 @@ def contact_sheet(pictures: Sequence[tuple[str, Path]]) -> Image.Image:
     columns = max(math.ceil(math.sqrt(len(pictures) / 1.5)), 1)
     width = min(640, 6400 // columns)
     height = width * 2 // 3 + _CAPTION
-    sheet = Image.new("RGB", (columns * width, max(math.ceil(len(pictures) / columns), 1) * height), _PAPER)
+    sheet = Image.new("RGB", (columns * width, max(math.ceil(len(pictures) / columns), 1) * height), PAPER)
     for number, (title, path) in enumerate(pictures):
-        tile = Image.new("RGB", (width, height), _PAPER)
+        tile = Image.new("RGB", (width, height), PAPER)
         _caption(tile, title, width // 2, 0)
         with Image.open(path) as picture:
             picture.thumbnail((width, height - _CAPTION))
@@ -80,12 +142,29 @@ def write_picture(picture: Image.Image, path: Path) -> None:
 
 def _upright(image: sitk.Image) -> tuple[np.ndarray, np.ndarray]:
     """A view of the voxels running down, back and left, as near as the grid allows, and their spacing."""
+    flips, order = _flips_and_order(image)
+    flipped = np.flip(sitk.GetArrayViewFromImage(image), flips)
+    return flipped.transpose(order), np.array(image.GetSpacing())[::-1][order]
+
+
+def _upright_index(image: sitk.Image, position: Sequence[float]) -> list[int]:
+    """Where a point lies in the array that `_upright` gives."""
+    shape = image.GetSize()[::-1]
+    index = image.TransformPhysicalPointToIndex([float(mm) for mm in position])[::-1]
+    if not all(0 <= at < side for at, side in zip(index, shape, strict=True)):
+        middle = image.TransformContinuousIndexToPhysicalPoint([(side - 1) / 2 for side in shape[::-1]])
+        raise InputError(
+            "The picture's position lies outside the volume, whose centre in LPS is "
+            f"{' '.join(f'{mm:.0f}' for mm in middle)}."
+        )
+    flips, order = _flips_and_order(image)
+    return [shape[axis] - 1 - index[axis] if axis in flips else index[axis] for axis in order]
+
+
+def _flips_and_order(image: sitk.Image) -> tuple[tuple[int, ...], list[int]]:
     letters = sitk.DICOMOrientImageFilter.GetOrientationFromDirectionCosines(image.GetDirection())[::-1]
     order = [next(axis for axis in range(3) if letters[axis] in pair) for pair in ("IS", "PA", "LR")]
-    flipped = np.flip(
-        sitk.GetArrayViewFromImage(image), tuple(axis for axis in range(3) if letters[axis] in "SAR")
-    )
-    return flipped.transpose(order), np.array(image.GetSpacing())[::-1][order]
+    return tuple(axis for axis in range(3) if letters[axis] in "SAR"), order
 
 
 def _most_changed(before: np.ndarray, after: np.ndarray, metal: np.ndarray) -> int:
@@ -118,12 +197,12 @@ def _line_through(from_above: np.ndarray, spacing: np.ndarray) -> tuple[np.ndarr
     return y, x, float(len(x) * step)
 
 
-def grey(hu: np.ndarray) -> Image.Image:
-    return Image.fromarray(np.interp(np.nan_to_num(hu), WINDOW_HU, (0, 255)).astype(np.uint8))
+def grey(hu: np.ndarray, window: Sequence[float] = WINDOW_HU) -> Image.Image:
+    return Image.fromarray(np.interp(np.nan_to_num(hu), window, (0, 255)).astype(np.uint8))
 
 
-def signed(hu: np.ndarray) -> Image.Image:
-    stops = np.linspace(-DIFFERENCE_HU, DIFFERENCE_HU, len(_BLUE_TO_ORANGE))
+def signed(hu: np.ndarray, reach: float = DIFFERENCE_HU) -> Image.Image:
+    stops = np.linspace(-reach, reach, len(_BLUE_TO_ORANGE))
     channels = [
         np.interp(np.nan_to_num(hu), stops, channel) for channel in zip(*_BLUE_TO_ORANGE, strict=True)
     ]
@@ -133,5 +212,5 @@ def signed(hu: np.ndarray) -> Image.Image:
 def _caption(picture: Image.Image, text: str, middle: int, top: int) -> None:
     font = ImageFont.load_default(16)
     ImageDraw.Draw(picture).text(
-        (middle, top + _CAPTION // 2), " ".join(text.split()), _INK, font, anchor="mm"
+        (middle, top + _CAPTION // 2), " ".join(text.split()), INK, font, anchor="mm"
     )

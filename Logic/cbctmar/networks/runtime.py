@@ -7,6 +7,8 @@ from typing import TypeVar
 import torch
 from torch import nn
 
+from .apple import offload
+
 Network = TypeVar("Network", bound=nn.Module)
 
 
@@ -35,10 +37,15 @@ def autocast(device: torch.device, *, enabled: bool = True) -> torch.autocast:
 
 
 def placed(network: Network, device: torch.device | None = None) -> Network:
-    """Move the network to `device` (the best by default), with 2D kernels stored channels last."""
+    """Move the network to `device` (the best by default), with 2D kernels stored channels last.
+
+    On Apple silicon the default is the CPU, from which inference is handed to the GPU: see `apple.py`.
+    """
     for parameter in network.to(device or best_device()).parameters():
         if parameter.dim() == 4:
             parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+    if device is None and torch.backends.mps.is_available():
+        offload(network, torch.device("mps"))
     return network
 
 

@@ -1,23 +1,28 @@
 """The steps from a reconstructed volume to a corrected one, when the views are not at hand."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
+import torch
 
 from ..errors import InputError
 from ..images import voxels_of
 from ..io.volumes import refuse_projections
 from ..masks import mask_on
 from ..methods import MethodOptions, make_projector
-from ..networks.runtime import device_of
-from ..networks.weights import load_network, role_of
+from ..networks.runtime import device_of, placed
+from ..networks.weights import read_network, role_of
 from ..reporting import NO_METAL, timed, warn
 from ..result import Result
 from ..runtime.limits import check_volume_size
 from ..runtime.progress import Progress, renamed, silent
+from .axis import scanner_axis
 from .grey_levels import GreyLevels
+from .reach import slices_in_reach
+from .region import box_of, cropped
 from .removal import remove_streaks
 from .search import Unseen, bright_level, find_unseen, grade_voxels, mark_metal
 from .slices import Slices
@@ -31,6 +36,7 @@ def correct_volume(
     *,
     threshold: float | None = None,
     given_metal: sitk.Image | np.ndarray | None = None,
+    region: Sequence[float] | None = None,
     backend: str | None = None,
     options: MethodOptions | None = None,
     progress: Progress = silent,
@@ -40,14 +46,15 @@ def correct_volume(
     Either of two keywords replaces the search for metal. `given_metal` is its mask, as an image or as an
     array [z, y, x]. With `threshold`, in the volume's own values, every voxel from there up is metal. The
     metal keeps its values, and a volume with no metal comes back unchanged.
+
+    `region` is a box in LPS mm: its centre (x, y, z) and then its three sides. The result is cropped to it.
+    Metal outside it still casts streaks into it, so a given mask then replaces the search only inside.
     """
     _check(image, threshold, given_metal)
     networks = _networks(MethodOptions.of(options, backend))
-    result, mask = _copy_of(image), _copy_of(image, blank=True)
-    if given_metal is not None:
-        voxels_of(mask)[...] = mask_on(image, given_metal)
-    # Streaks lie across the scanner's axis, which is taken to be the grid's axis nearest to z.
-    axis = 2 - int(np.abs(image.GetDirection()[6:]).argmax())
+    box = np.s_[:, :, :] if region is None else box_of(image, region)
+    given = None if given_metal is None else mask_on(image, given_metal)
+    result, mask, axis = _copy_of(image), _copy_of(image, blank=True), scanner_axis(image)
     arrays = sitk.GetArrayViewFromImage(image), voxels_of(result), voxels_of(mask)
     values, corrected, metal = (np.moveaxis(array, axis, 0) for array in arrays)
     spacing = list(image.GetSpacing()[::-1])
@@ -66,13 +73,20 @@ def correct_volume(
         if threshold is not None:
             _mark_from(threshold, slices, metal)
         grades = grade_voxels(slices, networks.finder, renamed(progress, "Finding metal", 0, 0.7))
-        if given_metal is None and threshold is None:
+        if threshold is None and (given is None or region is not None):
             mark_metal(grades, metal)
             unseen = find_unseen(slices, networks.finder, metal, renamed(progress, "Finding metal", 0.7, 1))
             report |= {"threshold": bright_level(slices), "threshold_from": "grey levels"}
         else:
             report |= {"threshold": threshold, "threshold_from": "given"}
-    voxels, outside = int(np.count_nonzero(metal)), bool(len(unseen.corners))
+        if given is not None:
+            arrays[2][box] = given[box]
+    if region is not None:
+        first, stop, _ = box[axis].indices(len(metal))
+        reach = slices_in_reach(spacing[0])
+        metal[: max(first - reach, 0)] = metal[stop + reach :] = 0
+    voxels = int(np.count_nonzero(arrays[2][box]))
+    outside = bool(len(unseen.corners)) or (region is not None and int(np.count_nonzero(metal)) > voxels)
     report |= {
         "metal_found": voxels > 0 or outside,
         "metal_mm3": round(voxels * math.prod(spacing), 1),
@@ -85,6 +99,8 @@ def correct_volume(
         result.SetMetaData("cbctmar.method", "MAR from the volume alone")
     else:
         warn(report, NO_METAL)
+    if region is not None:
+        result, image, mask = (cropped(each, box) for each in (result, image, mask))
     return Result(result, image, mask, None, report)
 
 
@@ -98,8 +114,8 @@ def _networks(options: MethodOptions) -> Any:
             f"{weights} holds a volume cleaner, which correct-volume no longer has; leave the file out, or "
             "train new weights with `cbctmar train volume-only --start-from volume-only`."
         )
-    networks = load_network(weights or "volume-only", role="volume corrector")
-    return networks.cpu() if options.backend == "cpu" else networks
+    networks, _ = read_network(weights or "volume-only", role="volume corrector")
+    return placed(networks, torch.device("cpu") if options.backend == "cpu" else None).eval()
 
 
 def _mark_from(threshold: float, slices: Slices, metal: np.ndarray) -> None:

@@ -2,17 +2,19 @@
 
 import importlib.util
 import os
+import shutil
 import sys
 import time
 import types
 from functools import cache
 from pathlib import Path
 
+import pydicom
 import slicer
 from PySide6 import QtCore, QtWidgets
 from PySide6.QtCore import Property, QObject, Signal
 
-from . import scripted
+from . import dicom_utils, scripted
 from .layout import qMRMLLayoutManager
 from .pythonqt import Proxy, make_qt, slot_errors, unwrap
 from .widgets import qMRMLNodeComboBox, stored
@@ -74,12 +76,20 @@ class ctkDICOMDatabase(QObject):
     HEADER = "Libs/DICOM/Core/ctkDICOMDatabase.h"
     INVOKABLE = ("fileForInstance",)
 
+    isOpen = Property(bool, lambda self: self.folder is not None)
+    folder = None
+
     def __init__(self):
         super().__init__()
         self.files = {}
 
     def fileForInstance(self, uid):
         return self.files.get(uid, "")
+
+    def store(self, file, copy):
+        """As the indexer does. Without `copy`, the database only points to the file."""
+        uid = pydicom.dcmread(file, stop_before_pixels=True).SOPInstanceUID
+        self.files[uid] = str(shutil.copy(file, self.folder / f"{uid}.dcm") if copy else file)
 
 
 class Application:
@@ -103,6 +113,8 @@ class Application:
         self.settings_file = str(folder / "settings.ini")
         self.temporary = folder / "temporary"
         self.temporary.mkdir(parents=True)
+        self.database.files, self.database.folder = {}, folder / "database"
+        self.database.folder.mkdir()
         self.core.temporaryPath = str(self.temporary)
         self.core.cachePath = str(cache_folder or folder / "cache")
 
@@ -171,11 +183,12 @@ class Application:
         slicer.vtkMRMLSliceNode.AddDefaultSliceOrientationPresets(scene)
         self.logic = slicer.vtkSlicerApplicationLogic()
         self.logic.SetMRMLScene(scene)
-        slicer.modules = types.SimpleNamespace(sampleDataSources={})
+        slicer.modules = types.SimpleNamespace(sampleDataSources={}, sampleDataUrlRewriteRules={})
         for name, logic in (
             ("Colors", slicer.vtkMRMLColorLogic()),
             ("Volumes", slicer.vtkSlicerVolumesLogic()),
             ("Segmentations", slicer.vtkSlicerSegmentationsModuleLogic()),
+            ("Models", slicer.vtkSlicerModelsLogic()),
             ("Markups", slicer.vtkSlicerMarkupsLogic()),
         ):
             logic.SetMRMLApplicationLogic(self.logic)
@@ -191,6 +204,7 @@ class Application:
         i18n.tr = lambda text: self.core.translate("", text)
         sys.modules.update({"qt": make_qt(self), "slicer.i18n": i18n, "SampleData": scripted})
         sys.modules["slicer.ScriptedLoadableModule"] = scripted
+        sys.modules["DICOMLib"] = types.SimpleNamespace(DICOMUtils=dicom_utils)
         # These need the main window.
         slicer.util.confirmOkCancelDisplay = self.ask
         slicer.util.delayDisplay = lambda message, autoCloseMsec=0: None

@@ -1,5 +1,6 @@
 """Stand-ins for the parts of `slicer.ScriptedLoadableModule` and `SampleData` that the module uses."""
 
+import types
 import unittest
 
 import slicer
@@ -43,4 +44,19 @@ class SampleDataLogic:
     def registerCustomSampleDataSource(
         *, category, sampleName, thumbnailFileName, uris, fileNames, nodeNames, customDownloader
     ):
-        slicer.modules.sampleDataSources[sampleName] = customDownloader
+        slicer.modules.sampleDataSources[sampleName] = types.SimpleNamespace(
+            uri=uris, fileName=fileNames, customDownloader=customDownloader
+        )
+
+    @staticmethod
+    def registerUrlRewriteRule(name, rewriteFunction):
+        slicer.modules.sampleDataUrlRewriteRules[name] = rewriteFunction
+
+    def downloadSample(self, sampleName):
+        """As in Slicer, the rules come first, and a file that is in the cache is not fetched."""
+        source = slicer.modules.sampleDataSources[sampleName]
+        for rule in slicer.modules.sampleDataUrlRewriteRules.values():
+            rule(source.uri)
+        return slicer.modules.volumes.logic().AddArchetypeVolume(
+            f"{slicer.app.cachePath}/{source.fileName}", ""
+        )

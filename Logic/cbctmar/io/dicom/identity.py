@@ -18,6 +18,8 @@ from .series import is_projection
 
 RESEARCH = "Made by CBCTMetalMAR: research software, not a medical device."
 UNSETTLED = "Left and right are not settled by the input: the image may be mirrored."
+OWN_FRAME = "cbctmar.own_frame"
+"""The metadata key of a volume that may have been moved, and so cannot share its source's coordinates."""
 
 # Tags are copied by name or by group, so that nothing private or stale comes along.
 _IDENTIFIERS = ("SpecificCharacterSet", "PatientName", "PatientID", "StudyInstanceUID", "AccessionNumber")
@@ -87,15 +89,21 @@ def derived_identity(image: sitk.Image, like: PathLike | None) -> Dataset:
     else:
         source = _source_tags(Path(like))
         with reading(Path(like)):
-            _join(tags, source)
+            _join(tags, source, moved=OWN_FRAME in metadata)
     return tags
 
 
 def is_our_volume(path: Path) -> bool:
-    """Whether the file is a whole volume that was exported here."""
+    """Whether the file is a whole volume, or a mask of one, that was exported here."""
     tags = read_tags(path)
     with reading(path):
         return tags is not None and tags.get("Manufacturer") == "CBCTMetalMAR" and "NumberOfFrames" in tags
+
+
+def is_of_projections(like: PathLike) -> bool:
+    source = _source_tags(Path(like))
+    with reading(Path(like)):
+        return is_projection(source)
 
 
 def _source_tags(path: Path) -> Dataset:
@@ -115,13 +123,13 @@ def _source_tags(path: Path) -> Dataset:
     return images[0]
 
 
-def _join(tags: Dataset, source: Dataset) -> None:
+def _join(tags: Dataset, source: Dataset, *, moved: bool) -> None:
     tags.PatientName = tags.PatientID = None
     grouped = [tag for tag in sorted(source.keys()) if tag.group in _KEPT_GROUPS and tag.element]
     wanted: list[str | int] = [*_REQUIRED, *_OPTIONAL, *grouped]
     copied = [*_IDENTIFIERS, *(key for key in wanted if _is_valid(source, key))]
     # A volume that was reconstructed from projections has coordinates of its own.
-    if not is_projection(source):
+    if not moved and not is_projection(source):
         copied += ["FrameOfReferenceUID", "PositionReferenceIndicator"]
     for key in copied:
         if key in source and not source[key].is_empty:

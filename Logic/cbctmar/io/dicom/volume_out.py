@@ -15,7 +15,8 @@ from ...runtime.progress import Progress, silent, tracked
 from ..atomic import PathLike, atomic_path
 from .files import discreetly
 from .identity import derived_identity, item
-from .spacing import Place, remembered_places
+from .placement import uneven_places
+from .spacing import Place
 
 logger = logging.getLogger(__name__)
 
@@ -71,14 +72,11 @@ def write_dicom(
         raise InputError("One DICOM file holds at most 4 GB of voxels; name a folder to write a series.")
     packing = _Packing.of(voxels)
     direction = np.reshape(image.GetDirection(), (3, 3))
-    rise = image.GetSpacing()[2] * float(np.linalg.det(direction))
-    uneven = remembered_places(image)
-    places = uneven or [Place(k, (0, 0, k), abs(rise)) for k in range(len(voxels))]
-    places = places[:: 1 if rise > 0 else -1]  # Readers stack slices along the normal of their plane.
+    places, rise = places_in_order(image, like)
     order = [place.plane for place in places]
     positions = [_decimals(*image.TransformContinuousIndexToPhysicalPoint(place.at)) for place in places]
     spacing = {"PixelSpacing": _decimals(*image.GetSpacing()[1::-1])}
-    spacing |= {} if uneven else {"SpacingBetweenSlices": _decimals(abs(rise))}
+    spacing |= {"SpacingBetweenSlices": _decimals(rise)} if rise else {}
     measures = [item(**spacing, SliceThickness=_decimals(place.thickness)) for place in places]
     orientation = item(ImageOrientationPatient=_decimals(*direction.T[:2].ravel()))
 
@@ -100,6 +98,14 @@ def write_dicom(
             tags.ImagePositionPatient = positions[number - 1]
             tags.PixelData = packing.pack(voxels[k])
             _save(tags, uid.CTImageStorage, number, temporary / f"CT{number:05d}.dcm")
+
+
+def places_in_order(image: sitk.Image, like: PathLike | None) -> tuple[list[Place], float | None]:
+    """The slices to write, as readers stack them along their normal, and their spacing if it is even."""
+    rise = image.GetSpacing()[2] * float(np.linalg.det(np.reshape(image.GetDirection(), (3, 3))))
+    uneven = uneven_places(image, like)
+    places = uneven or [Place(k, (0, 0, k), abs(rise)) for k in range(image.GetDepth())]
+    return places[:: 1 if rise > 0 else -1], None if uneven else abs(rise)
 
 
 def _decimals(*values: float) -> list[str]:

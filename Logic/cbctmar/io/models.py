@@ -1,0 +1,25 @@
+"""Surfaces as STL files, in LPS mm."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import trimesh
+
+from ..errors import InputError
+from .atomic import atomic_path
+
+_HEADER = b"CBCTMetalMAR: research software, not a medical device. SPACE=LPS".ljust(80)
+"""An STL file starts with 80 bytes of free text, in which Slicer looks for the coordinate system."""
+
+
+def write_models(surfaces: Mapping[str, trimesh.Trimesh], folder: Path) -> None:
+    """Write NAME.stl for each surface that is not empty, into a folder that must be new or empty."""
+    if not any(len(surface.faces) for surface in surfaces.values()):
+        raise InputError("The volume holds neither bone nor metal to make a model of.")
+    with atomic_path(folder) as temporary:
+        temporary.mkdir()
+        for name, surface in surfaces.items():
+            if len(surface.faces):
+                data = trimesh.exchange.stl.export_stl(surface)
+                with (temporary / f"{name}.stl").open("wb") as file:
+                    file.writelines([_HEADER, memoryview(data)[len(_HEADER) :]])
