@@ -86,6 +86,7 @@ def makeModels(results: Results, folder: PathLike, boneLevel: float | None) -> S
             nodes.volumeWriter(results.uncertainty, errors),
         )
         words = [f"--given-metal={mask}", f"--uncertainty={errors}", *_like(volume)]
+        words += ["--grey-levels", *(f"{results.inGreyLevels(hu):.9f}" for hu in (-1000, 0))]
         words += [] if boneLevel is None else [f"--bone-level={boneLevel}"]
         yield from worker.cbctmar("models", image, "--output", writer.folder / "models", *words)
         _moved(writer.folder / "models", target)

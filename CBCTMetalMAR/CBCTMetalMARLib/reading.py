@@ -62,7 +62,7 @@ class Reading:
 
     def _setWindow(self, hu: tuple[float, float]) -> None:
         if results := self.results:
-            low, high = (views.inGreyLevels(results, value) for value in hu)
+            low, high = map(results.inGreyLevels, hu)
             for volume in (results.volume, results.uncorrected):
                 nodes.setWindow(volume, (low, high))
 

@@ -34,6 +34,11 @@ class Results:
             link(self.volume, role, getattr(self, role))
         return self
 
+    def inGreyLevels(self, hu: float) -> float:
+        """A value in HU, on the scale of a volume that may have another."""
+        levels = self.report.get("grey_levels", {"air": -1000, "water": 0})
+        return levels["water"] + hu * (levels["water"] - levels["air"]) / 1000
+
     def implantCenter(self, index: int) -> np.ndarray:
         """Where an implant of the report is seen, in RAS."""
         return nodes.inWorld(self.volume, self.report["implants"][index]["center_mm"])

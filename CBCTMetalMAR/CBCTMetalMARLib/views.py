@@ -95,12 +95,6 @@ def centerOn(ras: Iterable[float]) -> None:
             logic.SnapSliceOffsetToIJK()
 
 
-def inGreyLevels(results: Results, hu: float) -> float:
-    """A value in HU, on the scale of a volume that may have another."""
-    levels = results.report.get("grey_levels", {"air": -1000, "water": 0})
-    return levels["water"] + hu * (levels["water"] - levels["air"]) / 1000
-
-
 def showModels(results: Results, models: Iterable[Node]) -> None:
     """They take the place of earlier models in 3D, and of the metal's segment."""
     if _arrange(SCAN_LAYOUT if results.projections else VOLUME_LAYOUT):
@@ -148,7 +142,7 @@ def _differenceOf(results: Results) -> Node:
     """Made when first shown, since it takes as much memory as the volume."""
     volume = results.volume
     if not (difference := partOf(volume, "difference")):
-        reach = inGreyLevels(results, _DIFFERENCE_HU) - inGreyLevels(results, 0)
+        reach = results.inGreyLevels(_DIFFERENCE_HU) - results.inGreyLevels(0)
         name = f"{volume.GetName()} {_('difference')}"
         difference = nodes.addDifference(name, volume, results.uncorrected, reach)
         link(volume, "difference", difference)

@@ -15,6 +15,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--given-metal", type=path, required=True, metavar="MASK", help="what --metal wrote, edited or not")
     add("--uncertainty", type=path, required=True, metavar="FILE", help="what --uncertainty wrote")
     add("--like", type=path, metavar="DICOM", help="a file of the series, if its slices are unevenly spaced")
+    add(
+        "--grey-levels",
+        type=options.number,
+        nargs=2,
+        default=(-1000, 0),
+        metavar=("AIR", "WATER"),
+        help="from the report, for a volume that is not in HU",
+    )
     options.add_bone_level(parser)
 
 
@@ -28,6 +36,7 @@ def run(arguments: argparse.Namespace, progress: Progress) -> None:
         given_metal=arguments.given_metal,
         uncertainty=arguments.uncertainty,
         like=arguments.like,
+        grey_levels=arguments.grey_levels,
         bone_level=arguments.bone_level,
         progress=progress,
     )

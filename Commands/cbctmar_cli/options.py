@@ -173,7 +173,7 @@ def add_seg(group: Any) -> None:
 
 def add_bone_level(group: Any) -> None:
     group.add_argument(
-        "--bone-level", type=number, metavar="VALUE", help="the bone's model starts here (default: 300 HU)"
+        "--bone-level", type=number, metavar="VALUE", help="the bone's model starts here (default: 250 HU)"
     )
 
 

@@ -1,6 +1,6 @@
 """Writing what a correction made: its volumes and its picture, the metal as DICOM SEG, and the models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -37,7 +37,13 @@ def result_writers(
     if outputs.models:
         with timed(result.report, "models"):
             writers[outputs.models] = models_writer(
-                result.volume, metal, result.uncertainty, bone_level, like=source, progress=progress
+                result.volume,
+                metal,
+                result.uncertainty,
+                result.grey_levels,
+                bone_level,
+                like=source,
+                progress=progress,
             )
     return writers
 
@@ -71,6 +77,7 @@ def models_writer(
     volume: sitk.Image,
     metal: np.ndarray,
     uncertainty: sitk.Image,
+    grey_levels: Sequence[float],
     bone_level: float | None,
     *,
     like: Path | None,
@@ -80,10 +87,17 @@ def models_writer(
     from .io.dicom.placement import uneven_places
     from .io.models import write_models
     from .surfaces import make_surfaces
+    from .volume_only.grey_levels import GreyLevels
 
     places = uneven_places(volume, like)
     surfaces = make_surfaces(
-        volume, metal, uncertainty, bone_level=bone_level, places=places, progress=progress
+        volume,
+        metal,
+        uncertainty,
+        grey=GreyLevels(*grey_levels),
+        bone_level=bone_level,
+        places=places,
+        progress=progress,
     )
     return partial(write_models, surfaces)
 

@@ -1,7 +1,7 @@
 """Whole runs from files to files, as the command line and `batch` make them."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -137,14 +137,18 @@ def models(
     given_metal: Path,
     uncertainty: Path,
     like: Path | None,
+    grey_levels: Sequence[float],
     bone_level: float | None,
     progress: Progress = silent,
 ) -> None:
+    if not grey_levels[0] < grey_levels[1]:
+        raise cbctmar.InputError("The grey level of air must be below that of water.")
     refuse_occupied(output)
     check_writable([output], [*volume_files(source), given_metal, uncertainty, like])
     image = read_volume(source, series=series, progress=progress)
     metal, errors = mask_on(image, read_volume(given_metal)), read_volume(uncertainty)
-    models_writer(image, metal, errors, bone_level, like=like or source_of(image), progress=progress)(output)
+    like = like or source_of(image)
+    models_writer(image, metal, errors, grey_levels, bone_level, like=like, progress=progress)(output)
 
 
 class _Run:

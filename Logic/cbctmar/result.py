@@ -25,6 +25,12 @@ class Result:
     trace: np.ndarray | None
     report: dict[str, Any]
 
+    @property
+    def grey_levels(self) -> tuple[float, float]:
+        """The values of air and of water. A volume that came in another scale than HU keeps it."""
+        levels = self.report.get("grey_levels", {"air": -1000.0, "water": 0.0})
+        return levels["air"], levels["water"]
+
     @cached_property
     def uncertainty(self) -> sitk.Image:
         """For each voxel, the error in HU that is not exceeded nine times in ten. Made on first use."""

@@ -19,7 +19,7 @@ from .runtime.progress import Progress, silent
 from .volume_only.axis import scanner_axis
 from .volume_only.grey_levels import GreyLevels
 
-BONE_HU = 300
+BONE_HU = 250
 """Above muscle and its noise, and below all but the softest bone."""
 
 _BELOW_HU, _ABOVE_HU = 600, 1200
@@ -44,14 +44,15 @@ def make_surfaces(
     metal: np.ndarray,
     uncertainty: sitk.Image,
     *,
+    grey: GreyLevels | None = None,
     bone_level: float | None = None,
     places: Sequence[Place] = (),
     progress: Progress = silent,
 ) -> dict[str, trimesh.Trimesh]:
     """The surfaces "bone" and "metal" in LPS mm. Either may be empty.
 
-    `metal` is a mask [z, y, x] on the volume's voxels, and `bone_level` is in the volume's own values.
-    `places` says where the slices really lie, if the grid does not.
+    `metal` is a mask [z, y, x] on the volume's voxels, and `bone_level` is in the volume's own values, which
+    are HU unless `grey` says otherwise. `places` says where the slices really lie, if the grid does not.
     """
     if uncertainty.GetSize() != volume.GetSize():
         raise InputError("The uncertainty belongs to another volume: their sizes differ.")
@@ -61,7 +62,7 @@ def make_surfaces(
     check_memory(_BYTES_A_VOXEL * metal.size / math.prod(steps), "choose a region of interest")
     values = sitk.GetArrayViewFromImage(volume)
     bone = _bone_field(
-        _above_level(values, steps, bone_level),
+        _above_level(values, steps, grey or GreyLevels(), bone_level),
         coarser(sitk.GetArrayViewFromImage(uncertainty), steps),
         coarser(metal, steps) > 0,
         spacing * steps,
@@ -77,9 +78,10 @@ def make_surfaces(
     return surfaces
 
 
-def _above_level(values: np.ndarray, steps: np.ndarray, bone_level: float | None) -> np.ndarray:
+def _above_level(
+    values: np.ndarray, steps: np.ndarray, grey: GreyLevels, bone_level: float | None
+) -> np.ndarray:
     """The binned values in HU, less the bone's level."""
-    grey = GreyLevels.of(values)
     hu_a_level = 1000 / (grey.water - grey.air)
     level = grey.water + BONE_HU / hu_a_level if bone_level is None else bone_level
     if not grey.water < level < math.inf:

@@ -61,8 +61,8 @@ class Terms:
             np.moveaxis(sitk.GetArrayViewFromImage(image), axis, 0)
             for image in (result.uncorrected, result.volume, result.metal)
         )
-        levels = result.report.get("grey_levels", {"air": -1000, "water": 0})
-        self._water, self._hu_a_level = levels["water"], 1000 / (levels["water"] - levels["air"])
+        air, self._water = result.grey_levels
+        self._hu_a_level = 1000 / (self._water - air)
         pixel = np.delete(result.volume.GetSpacing()[::-1], axis)
         self._step = np.maximum(np.rint(_CELL_MM / pixel), 2).astype(int)
         self._cell_mm = pixel * self._step

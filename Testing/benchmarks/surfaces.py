@@ -18,6 +18,7 @@ from skimage.measure import marching_cubes
 
 from cbctmar.io.models import write_models
 from cbctmar.surfaces import BONE_HU, make_surfaces
+from cbctmar.volume_only.grey_levels import GreyLevels
 from cbctmar_training.evaluation.hybrids import HYBRIDS
 from cbctmar_training.evaluation.metrics import NEAR_METAL_MM
 
@@ -42,7 +43,8 @@ def saved_models(case: Correction) -> dict[str, trimesh.Trimesh]:
     result = case.result
     with tempfile.TemporaryDirectory() as folder:
         metal = sitk.GetArrayViewFromImage(result.metal)
-        write_models(make_surfaces(result.volume, metal, result.uncertainty), Path(folder))
+        grey = GreyLevels(*result.grey_levels)
+        write_models(make_surfaces(result.volume, metal, result.uncertainty, grey=grey), Path(folder))
         return {file.stem: trimesh.load(file) for file in Path(folder).iterdir()}
 
 

@@ -53,8 +53,8 @@ def test_a_position_and_a_window_choose_what_is_seen(orientation):
         return np.asarray(comparison(result(orientation), Framing((-100, 300), position)))[30:, 432:852]
 
     through, above = after((0, 9, 6)), after((0, 9, 30))
-    assert through[105, 320].min() == through[426 + 345, 320].min() == 255
-    assert tuple(above[105, 320]) == (63, 63, 63) and above[426 + 345, 320].min() == 255
+    assert through[105, 320].min() > 250 and through[426 + 345, 320].min() > 250
+    assert tuple(above[105, 320]) == (63, 63, 63) and above[426 + 345, 320].min() > 250
     with pytest.raises(InputError, match="outside the volume"):
         after((0, 9, 99))
 

@@ -12,7 +12,7 @@ from cbctmar.surfaces import make_surfaces
 from formats.samples import OBLIQUE
 
 SHAPE, SPACING = (60, 100, 120), (0.25, 0.3, 0.5)
-BALL, ROD = np.array([10.0, 15.0, 15.0]), np.array([24.0, 15.0, 15.0])
+BALL, ROD = np.array([10.0, 15.0, 15.0]), np.array([24.0, 15.0, 15.25])
 
 
 def placed(voxels, direction=OBLIQUE):
@@ -31,8 +31,8 @@ def scene():
     """A ball of bone 7 mm in radius, and a rod of metal 4 by 20 mm, in water."""
     points = np.moveaxis(np.indices(SHAPE)[::-1], 0, -1) * SPACING
     ball = np.linalg.norm(points - BALL, axis=-1) < 7
-    rod = (np.linalg.norm((points - ROD)[..., :2], axis=-1) < 2) & (np.abs(points[..., 2] - 15.25) < 10)
-    hu = ndimage.gaussian_filter(600 * ball.astype(np.float32), 1) + 3000 * rod
+    rod = (np.linalg.norm((points - ROD)[..., :2], axis=-1) < 2) & (np.abs(points[..., 2] - ROD[2]) < 10)
+    hu = ndimage.gaussian_filter(500 * ball.astype(np.float32), 1) + 3000 * rod
     hu[:, :10] = -1000
     return hu.astype(np.float32), rod
 
@@ -48,7 +48,7 @@ def test_the_models_have_the_true_size_and_place(tmp_path, direction):
     models = saved(tmp_path, hu, rod, np.full(SHAPE, 20), direction)
     for name, volume, center in (
         ("bone", 4 / 3 * np.pi * 7**3, BALL),
-        ("metal", np.pi * 2**2 * 20, ROD + (0, 0, 0.25)),
+        ("metal", np.pi * 2**2 * 20, ROD),
     ):
         assert models[name].is_volume and models[name].body_count == 1
         assert models[name].volume == pytest.approx(volume, rel=0.05)
@@ -66,7 +66,7 @@ def test_a_thin_plate_is_bone_where_it_is_certain_and_a_streak_where_it_is_not(t
 
 
 def test_noise_that_fills_the_volume_and_a_wire_of_one_voxel_give_closed_models(tmp_path):
-    hu = np.random.default_rng(0).integers(-2, 3, (12, 30, 30)).astype(np.int16) * 300
+    hu = np.random.default_rng(0).integers(-2, 4, (12, 30, 30)).astype(np.int16) * 250
     wire = np.zeros(hu.shape, bool)
     wire[:, 0, 0] = True
     models = saved(tmp_path, hu, wire, np.zeros(hu.shape))
@@ -80,6 +80,6 @@ def test_implants_are_measured_along_their_own_axes():
     rod, speck = list_implants(placed(metal.view(np.uint8)))
     assert rod.volume_mm3 == pytest.approx(np.pi * 2**2 * 20, rel=0.03)
     np.testing.assert_allclose(rod.size_mm, (20, 4, 4), atol=0.3)
-    np.testing.assert_allclose(rod.center_mm, in_patient(ROD + (0, 0, 0.25)), atol=0.1)
+    np.testing.assert_allclose(rod.center_mm, in_patient(ROD), atol=0.1)
     np.testing.assert_allclose(speck.size_mm, SPACING[::-1], atol=0.051)
     assert list_implants(placed(np.zeros((2, 2, 2), np.uint8))) == []

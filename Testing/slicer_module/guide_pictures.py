@@ -1,4 +1,4 @@
-"""Remake the guide's two pictures from the sample: `cd Testing && python -m slicer_module.guide_pictures`."""
+"""Remake the guide's two pictures from a real CT: `cd Testing && python -m slicer_module.guide_pictures`."""
 
 import os
 import sys
@@ -6,49 +6,77 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import slicer
+import trimesh
 from PIL import Image, ImageDraw, ImageFont
 
+import cbctmar
 from slicer_module import harness
 from slicer_module.harness.application import MODULE_FOLDER
 from slicer_module.harness.layout import VIEW_PIXELS
-from slicer_module.helpers import checked, ijk_to_ras, mask_of
+from slicer_module.helpers import checked, fill
 
 IMAGES = MODULE_FOLDER.parent / "docs" / "images"
+CT = MODULE_FOLDER.parents[1] / "shared" / "data" / "real-volumes" / "spinal-rods.nii.gz"
+WIDTH_MM = 170
+COLORS = {"bone": (242, 232, 204), "metal": (255, 191, 38)}
 
 
-def with_trace(view, trace, projections):
-    """The view's picture with the trace tinted on it, which Slicer itself draws only through OpenGL."""
-    y, x = np.mgrid[VIEW_PIXELS - 1 : -1 : -1, :VIEW_PIXELS]
-    to_ras = slicer.util.arrayFromVTKMatrix(view.sliceLogic().GetSliceNode().GetXYToRAS())
-    ijk = np.tensordot(np.linalg.inv(ijk_to_ras(projections)) @ to_ras, [x, y, 0 * x, 0 * x + 1], 1)
-    padded = np.pad(mask_of(trace, projections), 1)
-    marked = padded.flat[np.ravel_multi_index(ijk[2::-1].round().astype(int) + 1, padded.shape, mode="clip")]
-    picture = view.picture()
-    color = np.multiply(trace.GetSegmentation().GetNthSegment(0).GetColor(), 255)
-    picture[marked] = (picture[marked] + color) / 2
+def drawn(folder, center):
+    """The models from above and behind, as shaded points, since Slicer draws only through OpenGL."""
+    turn = trimesh.transformations.rotation_matrix(np.radians(50), (1, 0, 0))[:3, :3]
+    points, colors = [], []
+    for name, color in COLORS.items():
+        model = trimesh.load(folder / f"{name}.stl")
+        samples, faces = trimesh.sample.sample_surface(model, int(40 * model.area), seed=0)
+        points.append((samples - center) @ turn.T)
+        colors.append(np.outer(0.25 + 0.75 * np.abs(model.face_normals[faces] @ turn[2]), color))
+    points, colors = np.vstack(points), np.vstack(colors)
+    pixels = (points[:, 1::-1] / WIDTH_MM + 0.5) * VIEW_PIXELS
+    order = np.argsort(points[:, 2])
+    order = order[((pixels[order] >= 0) & (pixels[order] < VIEW_PIXELS)).all(axis=1)]
+    picture = np.zeros((VIEW_PIXELS, VIEW_PIXELS, 3), np.uint8)
+    picture[*pixels[order].astype(int).T] = colors[order]
     return picture
 
 
 def main(folder):
     os.environ["CBCTMAR_PYTHON"] = sys.executable
+    os.chdir(folder)
+    cbctmar.write_volume(cbctmar.read_volume(CT), "spinal-rods")
     app = harness.start()
     app.use_folder(folder)
-    app.open_panel().loadSample()
-    app.finish()
+    app.open_panel()
+    fill(app, path="spinal-rods")
     checked(app)
-    app.panel.resize(470, 600)
+    app.answers.append(str(folder))
+    for button in ("applyButton", "modelsButton"):
+        app.click(button)
+        print(app.finish())
+    app.click("nextButton")
+    for name in ("MARBefore", "MARAfter", "MARAfterCoronal"):
+        app.view(name).sliceLogic().GetSliceNode().SetFieldOfView(WIDTH_MM, WIDTH_MM, 1)
+    views = {"Before": app.view("MARBefore").picture(), "After": app.view("MARAfter").picture()}
+    views["After, coronal"] = app.view("MARAfterCoronal").picture()
+    app.click("differenceBox")
+    views["What changed"] = app.view("MARAfter").picture()
+    app.click("differenceBox")
+    app.click("uncertaintyBox")
+    views["What is uncertain"] = app.view("MARAfter").picture()
+    views["Models"] = drawn(
+        folder / "Models-MAR-1", app.widget.reading.results.report["implants"][0]["center_mm"]
+    )
+    pictures = list(views.values())
+    sheet = Image.fromarray(np.vstack([np.hstack(pictures[:3]), np.hstack(pictures[3:])]))
+    for index, title in enumerate(views):
+        corner = 8 + VIEW_PIXELS * (index % 3), 4 + VIEW_PIXELS * (index // 3)
+        ImageDraw.Draw(sheet).text(
+            corner, title, font=ImageFont.load_default(16), stroke_width=1, stroke_fill=0
+        )
+    sheet.save(IMAGES / "slicer-result.png", optimize=True)
+
+    app.panel.resize(470, 720)
     app.core.processEvents()
     app.panel.grab().save(str(IMAGES / "slicer-panel.png"))
-
-    app.click("applyButton")
-    print(app.finish())
-    before, after, views = map(app.view, ("MARBefore", "MARAfter", "MARViews"))
-    stack = with_trace(views, slicer.util.getNode("Limb trace"), slicer.util.getNode("Limb"))
-    sheet = Image.fromarray(np.hstack([before.picture(), after.picture(), stack]))
-    for index, title in enumerate(("Before", "After", "Views")):
-        ImageDraw.Draw(sheet).text((8 + VIEW_PIXELS * index, 4), title, font=ImageFont.load_default(16))
-    sheet.save(IMAGES / "slicer-result.png", optimize=True)
     app.close_panel()
     app.wait_until(lambda: not any(app.temporary.iterdir()))
 

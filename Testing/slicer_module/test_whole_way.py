@@ -104,7 +104,6 @@ def test_spinal_rods_from_apply_to_the_exports(app, shared_data, tmp_path):
     for name, rod in (("kept", kept), ("erased", erased)):
         near = ndimage.maximum_filter(rod, (1, 15, 15)) & ~ndimage.maximum_filter(metal, (1, 3, 3))
         left[name] = np.abs(again[near]).mean() / np.abs(change[near]).mean()
-    print(left)
     assert left["erased"] < 0.5 * left["kept"] and left["kept"] > 0.7
 
     # The scene keeps what belongs together.

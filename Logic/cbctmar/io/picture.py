@@ -1,10 +1,9 @@
 """Before, after and difference pictures through the metal, and sheets of them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -53,7 +52,7 @@ def comparison(result: Result, framing: Framing | None = None) -> Image.Image:
     else:
         level, row = _upright_index(result.volume, framing.position)[:2]
         y, x, length = np.full(before.shape[2], row), np.arange(before.shape[2]), width
-    window, change, unit = _grey_scale(result.report, framing)
+    window, change, unit = _grey_scale(*result.grey_levels, framing)
     doubt = "" if result.report.get("handedness_known", True) else "?"
     ends = _ends_of((y[-1] - y[0]) * spacing[1], (x[-1] - x[0]) * spacing[2], doubt)
     rows = []
@@ -90,14 +89,11 @@ def comparison(result: Result, framing: Framing | None = None) -> Image.Image:
     return picture
 
 
-def _grey_scale(report: Mapping[str, Any], framing: Framing) -> tuple[Sequence[float], float, str]:
+def _grey_scale(air: float, water: float, framing: Framing) -> tuple[Sequence[float], float, str]:
     """The window and the difference's range in the volume's own values, and their unit."""
-    levels = report.get("grey_levels", {})
-    if levels.get("hounsfield", True):
-        return framing.window or WINDOW_HU, DIFFERENCE_HU, " HU"
-    step = (levels["water"] - levels["air"]) / 1000
-    window = [float(f"{levels['water'] + step * hu:.3g}") for hu in WINDOW_HU]
-    return framing.window or window, float(f"{step * DIFFERENCE_HU:.2g}"), ""
+    step = (water - air) / 1000
+    window = framing.window or [float(f"{water + step * hu:.3g}") for hu in WINDOW_HU]
+    return window, float(f"{step * DIFFERENCE_HU:.2g}"), " HU" * ((air, water) == (-1000, 0))
 
 
 def _ends_of(back: float, left: float, doubt: str) -> tuple[str, str]:

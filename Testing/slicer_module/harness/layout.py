@@ -29,7 +29,8 @@ class qMRMLSliceWidget(QObject):
         source.Update()
         image = source.GetOutputDataObject(0)
         pixels = vtk_to_numpy(image.GetPointData().GetScalars())
-        return np.array(pixels.reshape(*image.GetDimensions()[1::-1], -1)[::-1, :, :3])
+        pixels = pixels.reshape(*image.GetDimensions()[1::-1], 4)[::-1]
+        return pixels[..., :3] * (pixels[..., 3:] > 0)
 
 
 class qMRMLThreeDView(QObject):
