@@ -58,27 +58,24 @@ def fit(cases: Iterable[Correction]) -> dict[str, float]:
 
 
 def score(cases: Iterable[Correction]) -> None:
-    print(f"{'case':18}  covered  errors over {LARGE_HU} HU  in the top {TOP_SHARE:.0%}  added time")
+    print(f"{'case':16}  covered  errors over {LARGE_HU} HU  in the top {TOP_SHARE:.0%}  added time")
     rows = []
     for case in cases:
         (where, error), started = scored(case), time.process_time()
         stated = sitk.GetArrayViewFromImage(case.result.uncertainty)
         seconds = time.process_time() - started
-        if not where.any():
-            continue
-        stated, error = stated[where], error[where]
-        large = error > LARGE_HU
-        held = np.count_nonzero(stated[large] > np.quantile(stated, 1 - TOP_SHARE))
-        rows.append([len(error), np.count_nonzero(error <= stated), large.sum(), held, seconds, case.seconds])
-        show(case.name, *rows[-1])
-    show("all together", *np.sum(rows, axis=0))
+        if where.any():
+            rows.append((stated[where], error[where], seconds, case.seconds))
+            show(case.name, *rows[-1])
+    stated, errors, added, seconds = zip(*rows, strict=True)
+    show("ranked together", np.concatenate(stated), np.concatenate(errors), sum(added), sum(seconds))
 
 
-def show(name: str, voxels: int, covered: int, large: int, held: int, added: float, seconds: float) -> None:
-    share = f"{held / large:.1%}" if large else "-"
-    print(
-        f"{name:18}  {covered / voxels:7.1%}  {large:18.0f}  {share:>14}  {added / seconds:10.1%}", flush=True
-    )
+def show(name: str, stated: np.ndarray, error: np.ndarray, added: float, seconds: float) -> None:
+    large = stated[error > LARGE_HU]
+    held = np.mean(large > np.quantile(stated, 1 - TOP_SHARE)) if len(large) else np.nan
+    shares = f"{held:14.1%}  {added / seconds:10.1%}"
+    print(f"{name:16}  {np.mean(error <= stated):7.1%}  {len(large):18}  {shares}", flush=True)
 
 
 def main() -> None:
