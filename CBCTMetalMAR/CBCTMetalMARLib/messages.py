@@ -1,6 +1,7 @@
 """What the panel says about an input and a result, in plain words."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from slicer.i18n import tr as _
@@ -40,6 +41,14 @@ def aboutExport(done: str, volume: nodes.Node, warnings: list[str]) -> str:
         [] if nodes.dicomSourceOf(volume) else [_("The input was not DICOM, so the series names no patient.")]
     )
     return " ".join([done, *unnamed, *warnings])
+
+
+def aboutModels(folder: Path, report: Mapping[str, Any], *, made: bool) -> str:
+    if not made:
+        return _("The volume holds neither bone nor metal, so there is no model.")
+    saved = _("The models are saved in {folder}.").format(folder=folder)
+    mirrored = _("They may be mirrored, since the input does not settle left and right.")
+    return saved if report.get("handedness_known", True) else f"{saved} {mirrored}"
 
 
 def aboutImplant(implant: Mapping[str, Any], ras: Iterable[float]) -> str:

@@ -155,7 +155,7 @@ class CBCTMetalMARWidget(ScriptedLoadableModuleWidget, slicer.util.VTKObservatio
             raise InputError(_("Parts of this result are no longer in the scene: click Apply again."))
         models = yield from exports.makeModels(results, folder, self.parameters.number("bone_level"))
         views.showModels(results, models.values())
-        return _("The models are saved in {folder}.").format(folder=folder)
+        return messages.aboutModels(folder, results.report, made=bool(models))
 
     def _installGpu(self) -> Steps[str]:
         yield from installer.install(gpu=True)

@@ -1,6 +1,5 @@
 """Stand-ins for the layout manager and its views, over Slicer's real layout, slice and link logic."""
 
-import numpy as np
 import slicer
 from PySide6.QtCore import QObject
 from vtk.util.numpy_support import vtk_to_numpy
