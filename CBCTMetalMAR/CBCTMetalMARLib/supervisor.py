@@ -38,6 +38,9 @@ def execute(request: Path) -> None:
     sys.path[0:1] = wanted["paths"]  # in place of this script's folder
     inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*wanted["paths"], *inherited]))
+    # Slicer's plug-in for ITK would be loaded into the worker's own, different ITK. The variable can only be
+    # dropped here, because PythonSlicer's launcher sets it again each time that it starts.
+    os.environ.pop("ITK_AUTOLOAD_PATH", None)
     sys.argv = [wanted["module"], *wanted["arguments"]]
     runpy.run_module(wanted["module"], run_name="__main__", alter_sys=True)
 

@@ -141,8 +141,7 @@ def _launch(interpreter: Interpreter, folder: Path) -> subprocess.Popen:
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
-        # Slicer's plug-in for ITK would be loaded into the worker's own, different ITK.
-        env={name: value for name, value in interpreter.environment.items() if name != "ITK_AUTOLOAD_PATH"},
+        env=interpreter.environment,
         start_new_session=True,  # to outlive a signal to Slicer's whole group, and clean up after it
         creationflags=noWindow,
     )

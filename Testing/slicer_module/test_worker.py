@@ -68,8 +68,12 @@ def test_a_failed_worker_is_reported_and_apply_works_again(app, tiny_scan, stuck
     assert data_nodes() == nodes and app.control("applyButton").isEnabled()
 
 
-def test_the_worker_does_not_load_slicers_itk_plug_in(app, tiny_scan, stuck_engine, monkeypatch):
-    monkeypatch.setenv("ITK_AUTOLOAD_PATH", "plug-ins")
+def test_the_worker_does_not_load_slicers_itk_plug_in(app, tiny_scan, stuck_engine, tmp_path, monkeypatch):
+    """PythonSlicer is a launcher that sets the variable itself, whatever environment it is given."""
+    launcher = tmp_path / "launcher"
+    launcher.write_text(f'#!/bin/sh\nITK_AUTOLOAD_PATH=plug-ins exec "{sys.executable}" "$@"\n')
+    launcher.chmod(0o700)
+    monkeypatch.setenv("CBCTMAR_PYTHON", str(launcher))
     fake_engine(stuck_engine, "import os, sys; sys.exit(f\"cbctmar: {os.getenv('ITK_AUTOLOAD_PATH')}\")")
     apply_to_a_node(app, tiny_scan)
     assert app.finish() == "None"
