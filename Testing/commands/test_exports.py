@@ -58,6 +58,26 @@ def test_a_volume_that_has_been_through_nrrd_goes_back_on_its_slices(
     assert metal.center_mass[0] == pytest.approx(center[0], abs=0.05)
 
 
+@pytest.mark.parametrize("evened", [False, True])
+@pytest.mark.parametrize("part", [np.s_[:, :, :], np.s_[3:, 2:18, 2:], np.s_[:, :, ::-1]])
+def test_the_voxels_tell_whether_uneven_slices_were_resampled(command, tmp_path, monkeypatch, evened, part):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    stored = rng.normal(1024, 20, (len(HEIGHTS), 20, 28)).astype("<u2")
+    files = samples.save_series(tmp_path / "in", stored, places=HEIGHTS)
+    heights = np.linspace(0, HEIGHTS[-1], len(HEIGHTS)) if evened else np.array(HEIGHTS)
+    hu = np.apply_along_axis(lambda column: np.interp(heights, HEIGHTS, column), 0, stored) - 1024
+    streaks = 200 * np.sin(np.arange(20) / 2)[:, None] + rng.normal(0, 10, hu.shape)
+    image = sitk.GetImageFromArray(hu - streaks)
+    image.CopyInformation(as_itk_reads(files))
+    cbctmar.write_volume(image[part], "v.nrrd")
+    command("convert v.nrrd -o out --check-frame --like", files[0])
+    written = slices_in(tmp_path / "out")
+    expected = samples.ORIGIN[2] + 2 * heights[part[2].start :]
+    np.testing.assert_allclose([tags.ImagePositionPatient[2] for tags in written], expected, atol=1e-3)
+    assert written[0].FrameOfReferenceUID == samples.FRAME
+
+
 @pytest.mark.parametrize("output", ["out", "out.dcm"])
 def test_one_run_writes_everything(command, tmp_path, monkeypatch, output):
     monkeypatch.chdir(tmp_path)

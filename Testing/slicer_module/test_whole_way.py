@@ -46,13 +46,28 @@ def layers(app, view="MARAfterCoronal"):
     return below, above, logic.GetSliceCompositeNode().GetForegroundOpacity()
 
 
-def test_spinal_rods_from_apply_to_the_exports(app, shared_data, tmp_path):
+@pytest.fixture
+def volume(app, shared_data, tmp_path):
+    """Ten slices of a spine with two rods, from a series with a gap."""
     hu = sitk.GetArrayFromImage(sitk.ReadImage(shared_data / "real-volumes/spinal-rods.nii.gz"))[KEPT]
     stored = (hu.clip(min=-1024) + 1024).astype("<u2")
     files = samples.save_series(
         tmp_path / "in", stored, places=KEPT, step=(0, 0, RISE), PixelSpacing=[PIXEL] * 2
     )
-    volume = load_as_the_dicom_module_does(app, files)
+    return load_as_the_dicom_module_does(app, files)
+
+
+def test_slices_that_slicer_has_evened_out_are_not_moved_a_second_time(logic, volume, tmp_path):
+    """Hardening the acquisition transform changes the voxels and leaves the grid as it was."""
+    volume.HardenTransform()
+    written = slices_in(logic.exportDicom(volume, tmp_path / "out"))
+    places = samples.ORIGIN + np.outer(np.linspace(0, KEPT[-1], len(KEPT)), (0, 0, RISE))
+    np.testing.assert_allclose([tags.ImagePositionPatient for tags in written], places, atol=1e-3)
+    np.testing.assert_array_equal([tags.pixel_array for tags in written], slicer.util.arrayFromVolume(volume))
+    assert written[0].FrameOfReferenceUID == samples.FRAME
+
+
+def test_spinal_rods_from_apply_to_the_exports(app, volume, tmp_path):
     before = slicer.util.arrayFromVolume(volume).astype(float)
     app.open_panel()
     app.click("applyButton")

@@ -17,10 +17,14 @@ from .identity import OWN_FRAME, is_of_projections
 from .series import Series, find_series
 from .sniff import is_zip
 from .spacing import Place, grid_for, remembered_places
+from .volume_in import read_slices
 
 _ON_THE_GRID = 0.05
 """Of a voxel. Rounded tags stay within this, and a registration that is worth making does not."""
 _NEGLIGIBLE_MM = 0.01
+_LEAST_SHIFT = 0.25
+"""Of a slice. A plane that was resampled by less is nearly its slice, and may stand in for it."""
+_PLANES_COMPARED = 4
 
 
 def uneven_places(image: sitk.Image, like: PathLike | None) -> list[Place]:
@@ -72,6 +76,8 @@ def _places_in(image: sitk.Image, series: Series) -> list[Place]:
         within = (corner[:2] <= 0).all() and (corner[:2] + sides >= image.GetSize()[:2]).all()
         within &= levels.min() <= 0 and levels.max() >= image.GetDepth() - 1
         if within and np.abs(corners[end] - corner).max() <= _ON_THE_GRID:
+            if _was_evened_out(image, series, levels, corners[:, 2], -corner[:2].astype(int)):
+                return [Place(k, (0, 0, k), image.GetSpacing()[2]) for k in range(image.GetDepth())]
             places = []
             for one, level, at in zip(series, levels.tolist(), corners - (*corner[:2], 0), strict=True):
                 with reading(path_of(one.tags)):
@@ -79,6 +85,31 @@ def _places_in(image: sitk.Image, series: Series) -> list[Place]:
                 places.append(Place(level, tuple(at.tolist()), thickness or image.GetSpacing()[2]))
             return sorted(place for place in places if 0 <= place.plane < image.GetDepth())
     return []
+
+
+def _was_evened_out(
+    image: sitk.Image, series: Series, levels: np.ndarray, heights: np.ndarray, start: np.ndarray
+) -> bool:
+    """Whether the planes were interpolated to where the grid has them, rather than being the slices.
+
+    Hardening Slicer's acquisition transform does that and keeps the grid, so only the voxels can tell. Their
+    fine grain is compared, which a correction leaves much as it was. Each slice belongs to the plane `levels`
+    but lay at `heights`, in planes, and the image begins at its pixel `start`.
+    """
+    shifts = np.abs(heights - levels) * ((levels >= 0) & (levels < image.GetDepth()))
+    if np.ptp(levels) >= len(series):  # Our own grid has planes between the slices, and moves none.
+        return False
+    order, votes = np.argsort(heights), 0
+    part = np.s_[start[1] : start[1] + image.GetHeight(), start[0] : start[0] + image.GetWidth()]
+    for k in np.argsort(-shifts)[: min(_PLANES_COMPARED, np.count_nonzero(shifts > _LEAST_SHIFT))]:
+        whole, share = divmod(np.interp(levels[k], heights[order], order), 1)
+        own, below, above = (series[min(int(n), len(series) - 1)] for n in (k, whole, whole + 1))
+        source = read_slices([own, below, above])
+        between = source[below] + share * (source[above] - source[below])
+        plane = sitk.GetArrayViewFromImage(image)[levels[k]]
+        from_own, from_between = (np.abs(np.diff(plane - each[part])) for each in (source[own], between))
+        votes += int((from_between < from_own).sum() - (from_own < from_between).sum())
+    return votes > 0
 
 
 def _planes_of(series: Series, step_mm: float) -> np.ndarray:

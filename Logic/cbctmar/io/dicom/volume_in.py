@@ -50,6 +50,14 @@ def read_series(series: Series, *, allow_missing: bool = False, progress: Progre
     return image
 
 
+def read_slices(chosen: list[Slice]) -> dict[Slice, np.ndarray]:
+    """The real values of a few slices of one series."""
+    slices = {one: np.empty((one.tags.Rows, one.tags.Columns), np.float32) for one in chosen}
+    _read_stored(slices, silent)
+    _rescale(slices)
+    return slices
+
+
 def _read_stored(slices: dict[Slice, np.ndarray], progress: Progress) -> None:
     files: dict[int, dict[int, Slice]] = defaultdict(dict)
     for one in slices:
