@@ -172,6 +172,7 @@ def _choices() -> dict[str, dict[str, str]]:
         "direction": automatic | {"ccw": _("Counter-clockwise"), "cw": _("Clockwise")},
         "values": automatic
         | {"counts": _("Counts"), "transmission": _("Transmission"), "line-integrals": _("Line integrals")},
+        **dict.fromkeys(("motion", "scatter"), automatic | {"on": _("On"), "off": _("Off")}),
         "rings": switch,
         "match_noise": switch,
         "frequency_split": switch,

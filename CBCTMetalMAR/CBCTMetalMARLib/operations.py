@@ -138,7 +138,8 @@ def preview(scan: Source, settings: Settings) -> Steps[tuple[Node, dict[str, Any
         across = max(description.get("rows", 1), description.get("columns", 1))
         pixel = _pixelAtAxis(description)
         voxel = pixel and pixel * max(across / _PREVIEW_VOXELS, 1)
-        coarse = replace(settings, voxel=voxel, size=None, center=None)
+        # A motion that was fitted to a wrong geometry would hide the double edges that give it away.
+        coarse = replace(settings, voxel=voxel, size=None, center=None, motion="off")
         found = yield from run.command("reconstruct", coarse, {"volume": "--output"})
         with nodes.allOrNone():
             return run.addVolume(_("preview"), found["volume"], nodes.BONE_WINDOW), run.report

@@ -22,7 +22,7 @@ NUMBERS = (
 USES = ("useTrace", "useMetal")
 """Whether Apply starts from the edited trace or from the edited metal."""
 _SWITCHES = ("rings", "match_noise", "frequency_split")
-_OF_ONE_SCAN = (*SCAN_SETTINGS, "series", "threshold", "bone_level", "kind", *USES)
+_OF_ONE_SCAN = (*SCAN_SETTINGS, "motion", "scatter", "series", "threshold", "bone_level", "kind", *USES)
 
 
 class NotANumber(InputError):

@@ -37,6 +37,9 @@ class Settings:
     raw: str | None = None
     dataset: str | None = None
 
+    motion: str | None = None
+    scatter: str | None = None
+
     segmenter: str | None = None
     segmenter_weights: PathLike | None = None
     seed_hu: float | None = None
@@ -64,13 +67,13 @@ class Settings:
         return [word for name, value in values.items() if value is not None for word in _words(name, value)]
 
 
-_GRID = ("voxel", "size", "center", "window")
+_IMAGING = ("voxel", "size", "center", "window", "motion", "scatter")
 _FINDING = ("segmenter", "segmenter_weights", "seed_hu", "grow_hu", "enlarge")
 _FILLING = ("inpainter", "inpainter_weights", "match_noise")
 
 FIELDS_OF = {
-    "reconstruct": (*SCAN_SETTINGS, *_GRID, "backend"),
-    "correct": (*SCAN_SETTINGS, *_GRID, *_FINDING, *_FILLING, "margin", "frequency_split", "backend"),
+    "reconstruct": (*SCAN_SETTINGS, *_IMAGING, "backend"),
+    "correct": (*SCAN_SETTINGS, *_IMAGING, *_FINDING, *_FILLING, "margin", "frequency_split", "backend"),
     "segment": (*SCAN_SETTINGS, *_FINDING, "backend"),
     "inpaint": (*SCAN_SETTINGS, *_FILLING, "backend"),
     "correct-volume": ("series", "threshold", "region", "inpainter_weights", "backend"),

@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_cluster(parser)
     options.add_reading(parser)
     options.add_grid(parser)
+    options.add_motion_and_scatter(parser)
     options.add_correction(parser)
     options.add_series(parser)
     options.add_threshold(parser)

@@ -14,10 +14,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_saved_projections(outputs)
     options.add_scan(parser)
     options.add_grid(parser)
+    options.add_motion_and_scatter(parser)
     options.add_correction(parser)
     options.add_backend(parser)
-    parser.add_argument("--trace", type=options.path, help="use this trace instead of finding the metal")
-    options.add_given_metal(parser)
+    given = parser.add_mutually_exclusive_group()
+    given.add_argument("--trace", type=options.path, help="use this trace instead of finding the metal")
+    options.add_given_metal(given)
 
 
 def run(arguments: argparse.Namespace, progress: Progress) -> None:

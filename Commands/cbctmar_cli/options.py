@@ -17,7 +17,7 @@ MODELS = "a new folder for bone.stl and metal.stl"
 
 _PROCESSING = (
     *("segmenter", "inpainter", "margin", "frequency_split", "threshold", "region"),
-    *("voxel", "size", "center", "window", "backend"),
+    *("voxel", "size", "center", "window", "motion", "scatter", "backend"),
 )
 
 
@@ -108,6 +108,12 @@ def add_grid(parser: argparse.ArgumentParser) -> None:
     add("--window", choices=WINDOWS, help=f"filter window (default: {WINDOWS[0]})")
 
 
+def add_motion_and_scatter(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("motion and scatter").add_argument
+    for name, what in (("motion", "the patient's motion"), ("scatter", "scattered radiation")):
+        add(f"--{name}", choices=("auto", "on", "off"), help=f"correct for {what} (default: auto)")
+
+
 def add_backend(parser: argparse.ArgumentParser) -> None:
     _add_table(parser, "--backend", PROJECTORS)
 
@@ -158,8 +164,8 @@ def add_threshold(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_given_metal(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+def add_given_metal(group: Any) -> None:
+    group.add_argument(
         "--given-metal",
         type=path,
         metavar="MASK",

@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_outputs(parser, "VOLUME", options.VOLUME_FORMATS)
     options.add_scan(parser)
     options.add_grid(parser)
+    options.add_motion_and_scatter(parser)
     options.add_backend(parser)
 
 

@@ -52,6 +52,29 @@ def test_reconstruct_takes_the_grid_and_gives_hounsfield_units(here, command):
     assert {"read", "process", "write", "total"} <= report["seconds"].keys()
 
 
+@pytest.mark.parametrize("line", ["reconstruct scan", f"correct scan {CLASSICAL}"])
+def test_motion_and_scatter_reach_the_engine(here, command, monkeypatch, line):
+    name, asked = line.split()[0], {}
+    step = getattr(cbctmar, name)
+    monkeypatch.setattr(cbctmar, name, lambda scan, **given: asked.update(given) or step(scan, **given))
+    command(f"{line} -o out.nrrd --voxel 3 --motion off --scatter on")
+    assert (asked["motion"], asked["scatter"]) == ("off", "on")
+    assert json.loads(Path("out.json").read_text())["motion"]["corrected"] is False
+    assert "invalid choice" in command(f"{line} -o out.nrrd --motion yes", code=2).err
+
+
+def test_correct_takes_the_metal_as_a_mask_on_another_grid(here, command):
+    ball = sitk.GetImageFromArray((np.square(np.mgrid[-6:7, -6:7, -6:7]).sum(axis=0) <= 25).astype(np.uint8))
+    ball.SetOrigin((-12, -1, 2))
+    sitk.WriteImage(ball, "ball.nrrd")
+    line = "correct scan -o c.nrrd --voxel 2 --inpainter interpolation --given-metal ball.nrrd"
+    command(f"{line} --uncorrected u.nrrd")
+    (implant,) = json.loads(Path("c.json").read_text())["implants"]
+    assert implant["center_mm"] == pytest.approx([-6, 5, 8], abs=1)
+    assert not np.array_equal(array("c.nrrd"), array("u.nrrd"))
+    assert "not allowed with" in command(f"{line} --trace ball.nrrd", code=2).err
+
+
 def test_correct_writes_what_the_api_returns(here, command):
     extras = "--uncorrected u.mha --metal m.nrrd --save-trace t.npy --save-projections p.npy --picture p.png"
     command(

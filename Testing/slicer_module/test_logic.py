@@ -166,6 +166,7 @@ _SIGNED = st.floats(-1e4, 1e4)
         | dict.fromkeys(("rings", "match_noise", "frequency_split"), st.booleans())
         | {"pixel": _NUMBERS | st.tuples(_NUMBERS, _NUMBERS), "margin": st.integers(0, 9)}
         | {"center": st.tuples(_SIGNED, _SIGNED, _SIGNED), "size": st.tuples(*[st.integers(1, 999)] * 3)}
+        | dict.fromkeys(("motion", "scatter"), st.sampled_from(["auto", "on", "off"]))
         | {"region": st.tuples(*[_SIGNED] * 6)}
         | {"series": st.sampled_from(["-1", "a b=c", "Knie, 0,5 mm"])}
     )

@@ -149,6 +149,37 @@ def test_a_scan_from_apply_to_an_edited_trace_and_a_saved_scene(app, tiny_scan, 
     assert not slicer.util.getNode("* metal").GetDisplayNode().GetVisibility()
 
 
+def test_a_scan_runs_again_from_its_edited_metal(app, tiny_scan):
+    app.open_panel()
+    fill(app, path=tiny_scan, **CLASSICAL)
+    app.click("applyButton")
+    assert app.finish().startswith("Done.")
+    first = app.widget.reading.results
+    app.click("useTraceField")
+    app.click("editMetalButton")
+    assert app.editor.segmentation == first.metal and not app.control("useTraceField").isChecked()
+    first.metal.GetSegmentation().RemoveAllSegments()
+    app.click("applyButton")
+    assert app.finish().startswith("Done.")
+    second = app.widget.reading.results
+    assert first.report["implants"] and not second.report["implants"]
+    np.testing.assert_array_equal(*map(slicer.util.arrayFromVolume, (second.volume, second.uncorrected)))
+
+
+def test_motion_and_scatter_are_switched_for_one_scan(app, tiny_scan, tmp_path):
+    app.open_panel()
+    fill(app, path=tiny_scan, motion="Off", scatter="On", **CLASSICAL)
+    app.click("applyButton")
+    assert app.finish().startswith("Done.")
+    rows = table_rows(app.widget.reading.results.table)
+    assert (rows["given: motion"], rows["given: scatter"]) == ("off", "on")
+    assert next(iter(rows.items())) == ("Motion", "No motion was corrected.")
+    fill(app, path=tmp_path)
+    assert (
+        app.control("motionField").currentText() == app.control("scatterField").currentText() == "Automatic"
+    )
+
+
 def test_geometry_is_asked_for_checked_and_previewed(app, tiny_scan, tmp_path):
     sitk.WriteImage(sitk.ReadImage(tiny_scan.with_name("projections.nrrd")), tmp_path / "views.nrrd")
     load(tmp_path / "views.nrrd")
