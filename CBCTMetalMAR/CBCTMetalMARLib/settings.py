@@ -14,8 +14,8 @@ PathLike = str | os.PathLike[str]
 class Settings:
     """Each field is the command line's option of that name, and None leaves it to the files or the engine.
 
-    Lengths are in mm and angles in degrees; only `margin` is in detector pixels. `center` is in LPS, as on
-    the command line. An operation ignores the fields that do not concern it.
+    Lengths are in mm and angles in degrees; only `margin` is in detector pixels. `center` and `region` are in
+    LPS, as on the command line. An operation ignores the fields that do not concern it.
     """
 
     geometry: PathLike | None = None
@@ -37,6 +37,9 @@ class Settings:
     raw: str | None = None
     dataset: str | None = None
 
+    motion: str | None = None
+    scatter: str | None = None
+
     segmenter: str | None = None
     segmenter_weights: PathLike | None = None
     seed_hu: float | None = None
@@ -56,6 +59,7 @@ class Settings:
 
     series: str | None = None
     threshold: float | None = None
+    region: tuple[float, ...] | None = None
 
     def flags(self, names: Iterable[str]) -> list[str]:
         """The command line's words for those of the named fields that are set."""
@@ -63,16 +67,16 @@ class Settings:
         return [word for name, value in values.items() if value is not None for word in _words(name, value)]
 
 
-_GRID = ("voxel", "size", "center", "window")
+_IMAGING = ("voxel", "size", "center", "window", "motion", "scatter")
 _FINDING = ("segmenter", "segmenter_weights", "seed_hu", "grow_hu", "enlarge")
 _FILLING = ("inpainter", "inpainter_weights", "match_noise")
 
 FIELDS_OF = {
-    "reconstruct": (*SCAN_SETTINGS, *_GRID, "backend"),
-    "correct": (*SCAN_SETTINGS, *_GRID, *_FINDING, *_FILLING, "margin", "frequency_split", "backend"),
+    "reconstruct": (*SCAN_SETTINGS, *_IMAGING, "backend"),
+    "correct": (*SCAN_SETTINGS, *_IMAGING, *_FINDING, *_FILLING, "margin", "frequency_split", "backend"),
     "segment": (*SCAN_SETTINGS, *_FINDING, "backend"),
     "inpaint": (*SCAN_SETTINGS, *_FILLING, "backend"),
-    "correct-volume": ("series", "threshold", "inpainter_weights", "backend"),
+    "correct-volume": ("series", "threshold", "region", "inpainter_weights", "backend"),
 }
 """The fields that each command takes."""
 

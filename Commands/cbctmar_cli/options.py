@@ -13,10 +13,11 @@ from cbctmar.methods import INPAINTERS, PROJECTORS, SEGMENTERS, WINDOWS, Method,
 
 VOLUME_FORMATS = ".nrrd, .nii, .nii.gz, .mha, or a new folder for DICOM"
 STACK_FORMATS = ".nrrd, .mha, .nii.gz, .tif or .npy"
+MODELS = "a new folder for bone.stl and metal.stl"
 
 _PROCESSING = (
-    *("segmenter", "inpainter", "margin", "frequency_split", "threshold"),
-    *("voxel", "size", "center", "window", "backend"),
+    *("segmenter", "inpainter", "margin", "frequency_split", "threshold", "region"),
+    *("voxel", "size", "center", "window", "motion", "scatter", "backend"),
 )
 
 
@@ -107,6 +108,12 @@ def add_grid(parser: argparse.ArgumentParser) -> None:
     add("--window", choices=WINDOWS, help=f"filter window (default: {WINDOWS[0]})")
 
 
+def add_motion_and_scatter(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("motion and scatter").add_argument
+    for name, what in (("motion", "the patient's motion"), ("scatter", "scattered radiation")):
+        add(f"--{name}", choices=("auto", "on", "off"), help=f"correct for {what} (default: auto)")
+
+
 def add_backend(parser: argparse.ArgumentParser) -> None:
     _add_table(parser, "--backend", PROJECTORS)
 
@@ -157,6 +164,25 @@ def add_threshold(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_given_metal(group: Any) -> None:
+    group.add_argument(
+        "--given-metal",
+        type=path,
+        metavar="MASK",
+        help="a mask or a segmentation of the metal, which replaces the search",
+    )
+
+
+def add_seg(group: Any) -> None:
+    group.add_argument("--seg", type=path, metavar="FILE", help="the metal as DICOM SEG, with DICOM output")
+
+
+def add_bone_level(group: Any) -> None:
+    group.add_argument(
+        "--bone-level", type=number, metavar="VALUE", help="the bone's model starts here (default: 250 HU)"
+    )
+
+
 def add_outputs(parser: argparse.ArgumentParser, what: str, formats: str, *, corrected: bool = False) -> Any:
     """Returns the group, for a command's further outputs."""
     group = parser.add_argument_group("outputs")
@@ -165,8 +191,20 @@ def add_outputs(parser: argparse.ArgumentParser, what: str, formats: str, *, cor
     add("--report", type=path, metavar="FILE", help="the JSON report (default: beside the output)")
     if corrected:
         add("--picture", type=path, metavar="FILE", help="before, after and difference, as .png or .jpg")
+        add("--picture-window", type=number, nargs=2, metavar=("BLACK", "WHITE"), help="(default: for bone)")
+        add(
+            "--picture-at",
+            type=number,
+            nargs=3,
+            metavar=("X", "Y", "Z"),
+            help="in LPS mm (default: the metal)",
+        )
         add("--uncorrected", type=path, metavar="FILE", help="the volume before correction")
         add("--metal", type=path, metavar="FILE", help="the metal as a 0/1 volume")
+        add("--uncertainty", type=path, metavar="FILE", help="the HU error not exceeded nine times in ten")
+        add_seg(group)
+        add("--models", type=path, metavar="DIR", help=MODELS)
+        add_bone_level(group)
     return group
 
 

@@ -1,6 +1,5 @@
 """Stand-ins for the layout manager and its views, over Slicer's real layout, slice and link logic."""
 
-import numpy as np
 import slicer
 from PySide6.QtCore import QObject
 from vtk.util.numpy_support import vtk_to_numpy
@@ -29,7 +28,8 @@ class qMRMLSliceWidget(QObject):
         source.Update()
         image = source.GetOutputDataObject(0)
         pixels = vtk_to_numpy(image.GetPointData().GetScalars())
-        return np.array(pixels.reshape(*image.GetDimensions()[1::-1], -1)[::-1, :, :3])
+        pixels = pixels.reshape(*image.GetDimensions()[1::-1], 4)[::-1]
+        return pixels[..., :3] * (pixels[..., 3:] > 0)
 
 
 class qMRMLThreeDView(QObject):
