@@ -95,7 +95,7 @@ class Correction:
             for unchanged in (slice(changed.start), slice(changed.stop, None)):
                 after.voxels[unchanged] = before.voxels[unchanged]
         with timed(report, "reinsert"):
-            put_back(after.voxels, metal, job)
+            put_back(as_tensor(after.voxels), as_tensor(before.voxels), metal, job)
             volume, uncorrected, mask = after.finished(), before.finished(), self._mask(metal)
             if self.frequency_split:
                 split_frequencies(after.voxels, before.voxels, voxels_of(mask).view(bool), job.grid)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, on_gpu
+from ..arrays import Array, as_numpy, on_gpu
 from ..boxes import bounding_box
 from ..geometry import Geometry
 from ..grid import Grid
@@ -18,10 +18,10 @@ from ..tomography.upright import squared_up
 _VIEWS_AT_ONCE = 48
 
 
-def is_truncated(views: np.ndarray, geometry: Geometry) -> bool:
+def is_truncated(views: Array, geometry: Geometry) -> bool:
     """Whether the anatomy reaches well beyond the side of the field of view."""
     views = squared_up(views, geometry)[0]
-    sides = [float(np.quantile(views[:, :, side].mean(axis=1), 0.8)) for side in (0, -1)]
+    sides = [float(np.quantile(as_numpy(views[:, :, side]).mean(axis=1), 0.8)) for side in (0, -1)]
     return (min if Coverage.of(geometry).half_fan else max)(sides) > 0.7
 
 

@@ -20,7 +20,7 @@ from ..tomography.shadows import heights_reached
 from . import tuning
 from .fitting import fitted
 from .model import Metal, Piece
-from .neighbours import blurred
+from .neighbours import blurred, thick_parts
 from .networks import Networks
 from .subsets import subsets
 from .working import Views
@@ -73,6 +73,7 @@ def _near(views: Views, marks: Tensor, filled: Tensor, shaper: nn.Module) -> lis
     volumes = [operator.fdk(stack) / views.water for stack in (views.measured, filled)]
     share = run_in_slabs(shaper, [*volumes, hidden[box]]).sigmoid_()
     share = share.sub_(tuning.DOUBT).div_(1 - 2 * tuning.DOUBT).clamp_(0, 1)
+    share.masked_fill_(thick_parts(hidden[box] > tuning.BULK_HULL, tuning.BULK_MM / grid.spacing[0]), 1)
     return Piece(operator.grid, share * hull[box] * (tuning.STEEL * views.water), hull[box]).split()
 
 

@@ -64,14 +64,16 @@ def _with_voxels(metal: Metal, turns: Iterator[Subset], steps: int, water: float
     rates = [share * (bound > 0) / (bound + 1e-9) for share, bound in zip(shares, bounds, strict=True)]
     # Those rates hold only while opaque rays stay opaque, so no step may be large.
     limits = [tuning.LARGEST_STEP * local_max(p.mu, 2).clamp_(min=tuning.STEEL * water) for p in metal.pieces]
-    now = ahead = [piece.mu for piece in metal.pieces]
+    now = ahead = mean = [piece.mu for piece in metal.pieces]
     for step in range(steps):
         subset = next(turns)
         gradients = subset.back(_pull(metal.curve, subset.projected(ahead, grids), subset)[0], grids)
         moves = (g.mul_(r).clamp_(-most, most) for g, r, most in zip(gradients, rates, limits, strict=True))
         new = [(mu - move).clamp_(min=0) for mu, move in zip(ahead, moves, strict=True)]
         now, ahead = new, [a.lerp(b, 1 + step / (step + 3)) for a, b in zip(now, new, strict=True)]
-    return replace(metal, pieces=[replace(p, mu=mu) for p, mu in zip(metal.pieces, now, strict=True)])
+        # Each step follows its own views' noise, so the result is the mean of the later half.
+        mean = [old.lerp(mu, 1 / max(step + 1 - steps // 2, 1)) for old, mu in zip(mean, now, strict=True)]
+    return replace(metal, pieces=[replace(p, mu=mu) for p, mu in zip(metal.pieces, mean, strict=True)])
 
 
 def _pull(curve: Curve, shadow: Tensor, subset: Subset) -> tuple[Tensor, Tensor]:
@@ -100,7 +102,7 @@ def _trimmed(metal: Metal, water: float, *, metal_only: bool) -> Metal:
     for piece in metal.pieces:
         kept = piece.mu > 0 if piece.far else piece.solid(tuning.FAINTEST * water)
         if metal_only:
-            kept &= piece.mu > tuning.FAR_FAINTEST * water if piece.far else _like_metal(piece, water)
+            kept &= _like_metal(piece, water)
         rimmed = local_max(kept) & piece.free
         pieces += replace(piece, mu=piece.mu * rimmed, free=local_max(rimmed) & piece.free).split()
     return replace(metal, pieces=pieces)
@@ -109,6 +111,9 @@ def _trimmed(metal: Metal, water: float, *, metal_only: bool) -> Metal:
 def _like_metal(piece: Piece, water: float) -> Tensor:
     """The voxels in or beside what is dense, or as thin as a wire, once the noise is smoothed away."""
     smooth = blurred(piece.mu / water)
+    if piece.far:
+        return local_max(smooth > tuning.FAR_FAINTEST)
     least = max(tuning.FAINTEST, tuning.WIRE_MM2 / piece.grid.spacing[0] ** 2)
     wire = (smooth > least) & (blurred(smooth, tuning.WIRE_BLURS) < tuning.WIRE_SHARE * smooth)
-    return local_max((smooth > tuning.DENSE) | wire)
+    core = (smooth > tuning.DENSE) | wire
+    return local_max(core) | (local_max(core, 3) & (smooth > tuning.SKIRT * local_max(smooth, 3)))

@@ -8,6 +8,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from ..arrays import as_numpy, as_tensor
+from ..boxes import bounding_box
 
 
 def local_max(values: Tensor, reach: int = 1, axes: Iterable[int] = (0, 1, 2)) -> Tensor:
@@ -28,6 +29,16 @@ def blurred(values: Tensor, times: int = 1, axes: Iterable[int] = (0, 1, 2)) -> 
         out[1:].add_(lines[:-1], alpha=0.25)
         out[:-1].add_(lines[1:], alpha=0.25)
     return values
+
+
+def thick_parts(mask: Tensor, radius: float) -> Tensor:
+    """All that a ball of so many voxels can cover while it stays inside a mask."""
+    thick = np.zeros(mask.shape, bool)
+    if box := bounding_box(~local_max(~mask, int(radius / 2)), int(radius) + 1):
+        centres = ndimage.distance_transform_edt(np.pad(as_numpy(mask[box]), ((0, 0), (1, 1), (1, 1)))) > radius
+        if centres.any():
+            thick[box] = ndimage.distance_transform_edt(~centres[:, 1:-1, 1:-1]) <= radius
+    return as_tensor(thick, mask.device)
 
 
 def labelled(mask: Tensor) -> tuple[Tensor, list[tuple[slice, ...]]]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from ..arrays import Array, as_numpy, like
+from ..arrays import as_numpy, like
 from ..grid import Grid
 from ..runtime.progress import Progress
 from ..tomography.field_of_view import Coverage
@@ -15,7 +15,7 @@ from ..tomography.operator import Box
 from . import tuning
 from .fitting import fitted
 from .model import Metal, Piece
-from .neighbours import local_max
+from .neighbours import local_max, thick_parts
 from .subsets import Subset
 from .working import Views
 
@@ -45,10 +45,19 @@ def restore_views(filled: Tensor, metal: Metal, subsets: Sequence[Subset]) -> No
         filled[subset.which].put_(subset.index, unexplained / (1 + (nearby / tuning.FAINT) ** 4), True)
 
 
-def put_back(hu: Array, metal: Metal, job: Imaging) -> None:
-    """Add the metal to a volume."""
+def put_back(hu: Tensor, uncorrected: Tensor, metal: Metal, job: Imaging) -> None:
+    """Add the metal to a volume.
+
+    No ray measures the inside of bulky metal, and its shape there is a guess. So it is made even at its
+    uncorrected mean, and a wrong guess is no further from the truth than before.
+    """
     for piece, box in _seen(metal, job):
-        hu[box] += like(1000 / job.water * piece.mu, hu)
+        added = 1000 / job.water * piece.mu
+        solid = piece.solid(tuning.FAINTEST * job.water)
+        if thick_parts(solid, tuning.BULK_MM / piece.grid.spacing[0]).any():
+            level = (uncorrected[box] - hu[box])[solid].mean()
+            added = level * (added / local_max(added).clamp(min=1)).masked_fill_(solid, 1)
+        hu[box] += added
 
 
 def outline(mask: np.ndarray, metal: Metal, job: Imaging) -> None:

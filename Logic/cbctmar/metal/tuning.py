@@ -18,8 +18,8 @@ FAR_FIELDS, FAR_VOXELS_ACROSS = 5.0, 128
 """Metal outside the field of view is modelled out to so many times its radius, on a coarse grid."""
 FAR_HULL, FAR_UNEXPLAINED = 0.7, 0.2
 """Of the views of a voxel out there, the shares with marks, and with marks that nothing inside could cast."""
-FAR_FAINTEST = 1.0
-"""The coarse voxels out there dilute metal to this at the least."""
+FAR_FAINTEST = 0.6
+"""The coarse voxels out there dilute metal to this at the least, once they are smoothed."""
 LEAST_ANATOMY = 0.2
 """An object is mostly metal if the rest of it makes up less than this share of its line integrals."""
 
@@ -31,6 +31,9 @@ LEVEL_STEPS = 3
 """Steps that scale each object as a whole, which finds its alloy."""
 DOUBT = 0.3
 """The network's shape is cut at this share. No ray could remove a haze that it left inside a crown."""
+BULK_MM, BULK_HULL = 7.0, 0.95
+"""What is hidden in this share of the views, and thicker in radius than a tooth, starts as solid metal.
+If it is not, rays get through and the fit says so. If none do, the network cannot tell either."""
 STEEL = 20.0
 """The attenuation with which all metal starts."""
 EDGE_SLOPE = 0.3
@@ -48,6 +51,8 @@ MODEL_CLEAR, MEASURED_CLEAR = (0.15, 0.3), (0.45, 0.7)
 The measurement needs more, since an error in the scatter can make an opaque ray look partly clear."""
 DENSE, FAINTEST = 3.5, 0.3
 """Metal adds `DENSE` to the anatomy. A wire may add less, because it fills only a part of each voxel."""
+SKIRT = 0.2
+"""Metal that is blurred, as by motion, keeps its skirt down to this share of its peak."""
 WIRE_MM2 = 0.1
 """A wire's smoothed peak times a voxel's area is at least this. That is 0.3 mm of titanium."""
 WIRE_BLURS, WIRE_SHARE = 6, 0.3
@@ -67,5 +72,5 @@ EXPLAINED, EXPLAINED_MM = 0.25, 6.0
 """A mark stays if, within this distance, the model casts this share of the marked shadow."""
 MISSED = 0.1
 """A pixel is added to the trace from this line integral of metal on, if it is about as dark as that."""
-FAINT = 0.2
-"""Below this line integral, metal casts no streaks, and the rays keep all that it does not explain."""
+FAINT = 0.7
+"""Below this line integral, metal casts few streaks, and the rays keep all that it does not explain."""
