@@ -26,18 +26,18 @@ def bridge_metal(views: np.ndarray, pitch: float) -> bool:
         return False
     # The first bridge is too long and cuts off tissue as well, but it shows where the shadow ends.
     measured = rows[crossed]
-    shadow = np.pad(measured - _bridged(measured, metal[crossed]) > _FAINTEST / 2, ((0, 0), (1, 1)))
-    rows[crossed] = _bridged(measured, shadow[:, :-2] | shadow[:, 1:-1] | shadow[:, 2:])
+    shadow = np.pad(measured - bridged(measured, metal[crossed]) > _FAINTEST / 2, ((0, 0), (1, 1)))
+    rows[crossed] = bridged(measured, shadow[:, :-2] | shadow[:, 1:-1] | shadow[:, 2:])
     return True
 
 
-def _bridged(rows: np.ndarray, hidden: np.ndarray) -> np.ndarray:
+def bridged(rows: np.ndarray, hidden: np.ndarray) -> np.ndarray:
     """The rows with their hidden pixels interpolated, or continued level where those reach an end."""
     width, index = rows.shape[1], np.arange(rows.shape[1], dtype=np.int32)
     row, column = np.nonzero(hidden & ~hidden.all(axis=1, keepdims=True))
     before = np.maximum.accumulate(np.where(hidden, -1, index), axis=1)[row, column]
     after = np.minimum.accumulate(np.where(hidden, width, index)[:, ::-1], axis=1)[:, ::-1][row, column]
     before, after = np.where(before < 0, after, before), np.where(after == width, before, after)
-    left, right, bridged = rows[row, before], rows[row, after], rows.copy()
-    bridged[row, column] = left + (right - left) * (column - before) / np.maximum(after - before, 1)
-    return bridged
+    left, right, filled = rows[row, before], rows[row, after], rows.copy()
+    filled[row, column] = left + (right - left) * (column - before) / np.maximum(after - before, 1)
+    return filled

@@ -1,5 +1,6 @@
 """Water's attenuation, and Hounsfield units."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from ..runtime.progress import run_threaded
 from ..scan import Scan
 from ..tomography.fdk import fdk
 from ..tomography.field_of_view import Coverage
+from ..tomography.truncation import Body
 from ..tomography.upright import squared_up
 from .bridging import bridge_metal
 
@@ -31,23 +33,30 @@ def water_attenuation(scan: Scan, projector: Projector) -> float:
     return estimate_water(scan, projector)[0]
 
 
-def estimate_water(scan: Scan, projector: Projector) -> tuple[float, str]:
+def usual_water(scan: Scan) -> float:
+    """Water's attenuation per mm with no look at the views: the scan's own, or a rough one from its kV."""
+    if scan.mu_water is not None or scan.kv is None:
+        return scan.mu_water or _ASSUMED
+    mean_energy = 5.6 * np.sqrt(scan.kv) + 0.03 * scan.kv  # of a filtered beam inside a limb, roughly
+    return float(np.exp(np.interp(np.log(mean_energy), np.log(_ENERGIES), np.log(_WATER))))
+
+
+def estimate_water(scan: Scan, projector: Projector, body: Body | None = None) -> tuple[float, str]:
     """Water's attenuation per mm, and where it came from.
 
     The soft-tissue peak takes in the filtration and the scatter, so it wins unless the kV rules it out.
     """
     if scan.mu_water is not None:
         return scan.mu_water, "given"
-    expected = None
-    if scan.kv is not None:
-        mean_energy = 5.6 * np.sqrt(scan.kv) + 0.03 * scan.kv  # of a filtered beam inside a limb, roughly
-        expected = float(np.exp(np.interp(np.log(mean_energy), np.log(_ENERGIES), np.log(_WATER))))
-    if (peak := _soft_tissue_peak(scan, projector, expected)) is not None:
+    expected = None if scan.kv is None else usual_water(scan)
+    if (peak := _soft_tissue_peak(scan, projector, expected, body)) is not None:
         return peak, "soft-tissue peak"
     return (_ASSUMED, "assumed") if expected is None else (expected, "kV")
 
 
-def _soft_tissue_peak(scan: Scan, projector: Projector, expected: float | None) -> float | None:
+def _soft_tissue_peak(
+    scan: Scan, projector: Projector, expected: float | None, body: Body | None
+) -> float | None:
     """From a coarse reconstruction. Metal's streaks smear the peak, so it is also made without the metal."""
     geometry = scan.usable_geometry()
     coverage = Coverage.of(geometry)
@@ -62,9 +71,10 @@ def _soft_tissue_peak(scan: Scan, projector: Projector, expected: float | None) 
     grid = Grid.of(
         size=(96, 96, 32), voxel=(voxel, voxel, (top - bottom) / 48), center=(0, 0, (bottom + top) / 2)
     )
-    plain = _water_peak(fdk(samples, sparse, grid, projector, window="hann"), voxel, expected)
+    reconstructed = partial(fdk, samples, sparse, grid, projector, window="hann", body=body)
+    plain = _water_peak(reconstructed(), voxel, expected)
     if plain.sharpness < _SHARP and bridge_metal(samples, sparse.pixel[0] * np.mean(sparse.sod / sparse.sdd)):
-        bridged = _water_peak(fdk(samples, sparse, grid, projector, window="hann"), voxel, expected)
+        bridged = _water_peak(reconstructed(), voxel, expected)
         # Where metal fills most of a view, bridging leaves a haze that is thinner than any tissue.
         if bridged.sharpness > plain.sharpness and (bridged.mu or 0) > _LUNG:
             return bridged.mu

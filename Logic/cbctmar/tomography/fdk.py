@@ -14,6 +14,7 @@ from ..resampling import coarser
 from ..runtime.progress import Progress, renamed, run_threaded, silent
 from .field_of_view import Coverage
 from .filtering import RampFilter
+from .truncation import Body
 from .upright import homographies, resampled, squared_geometry, squaring, upright
 
 SLAB_BYTES = 600_000_000
@@ -31,6 +32,7 @@ def fdk(
     *,
     window: str = WINDOWS[0],
     masked: bool = True,
+    body: Body | None = None,
     out: Any = None,
     slab_bytes: int = SLAB_BYTES,
     progress: Progress = silent,
@@ -38,7 +40,7 @@ def fdk(
     """Attenuation per mm on `grid`, as [z, y, x]: an array or a tensor, like the projections.
 
     Voxels outside the field of view are 0 if `masked`. Otherwise they hold an estimate, made by
-    extending the views.
+    extending the views. Truncated rows are extended to fit the scan's `body`, if it is given.
     """
     coverage = Coverage.of(geometry)
     radius = coverage.radius if masked else 0.6 * coverage.sod
@@ -49,7 +51,9 @@ def fdk(
     for slab in range(slabs):
         part = slice(slices * slab // slabs, slices * (slab + 1) // slabs)
         box = grid.cropped((part, slice(None), slice(None)))
-        views = _FilteredViews(projections, geometry, coverage, box, bins, window, masked, projector.device)
+        views = _FilteredViews(
+            projections, geometry, coverage, box, bins, window, masked, body, projector.device
+        )
         report = renamed(progress, "Reconstructing", slab / slabs, (slab + 1) / slabs)
         projector.back(views, views.geometry, box, report, radius=radius, out=volume[part])
     if masked:
@@ -86,6 +90,7 @@ class _FilteredViews:
         bins: list[int],
         window: str,
         masked: bool,
+        body: Body | None,
         device: str,
     ) -> None:
         self._views, self._device, self._bins = projections, device, bins
@@ -110,7 +115,7 @@ class _FilteredViews:
         half = max(axis.max(), columns - 1 - axis.min()) if coverage.half_fan or not masked else 0
         half *= 1 if masked else np.clip(np.abs(corners[:, :2]).max() / coverage.radius, 1, 3) * 1.1
         beyond = (int(max(half - axis.min(), 0)) + 2, int(max(axis.max() + half - columns, 0)) + 2)
-        self._filter = RampFilter(level, coverage, window, beyond)
+        self._filter = RampFilter(level, coverage, window, beyond, body)
         self.geometry = level.cropped(rows=(0, stop - first), columns=(-beyond[0], columns + beyond[1]))
 
     def __getitem__(self, index: Any) -> Any:

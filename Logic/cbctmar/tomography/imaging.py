@@ -10,6 +10,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from ..arrays import Array, empty, on_gpu, store
+from ..calibration.body import fit_body
 from ..calibration.hounsfield import estimate_water, to_hu
 from ..grid import Grid
 from ..images import blank_image, voxels_of
@@ -69,7 +70,9 @@ class Imaging:
         self.grid, self.window, self.projector = grid, window, projector
         scan = scan.with_gaps_filled()
         coverage = Coverage.of(scan.usable_geometry())
-        self.water, origin = estimate_water(scan, projector)
+        self.body = fit_body(scan, projector)
+        """What truncated rows are extended by. All volumes share it, so their differences are not shaded."""
+        self.water, origin = estimate_water(scan, projector, self.body)
         self.scan = replace(scan, mu_water=self.water)
         report |= {
             "scan": {key: value for key, value in scan.report.items() if key != "warnings"},
@@ -79,6 +82,7 @@ class Imaging:
             "mu_water_from": origin,
             "orbit": {"kind": coverage.kind, "arc_deg": round(math.degrees(coverage.arc), 2)},
             "field_of_view_mm": round(2 * coverage.radius, 1),
+            "outline_fitted": self.body is not None,
             "grid": {key: list(value) for key, value in asdict(grid).items()},
             "window": window,
             "backend": projector.name,
@@ -117,6 +121,7 @@ class Imaging:
             self.grid.cropped((slices, slice(None), slice(None))),
             self.projector,
             window=self.window,
+            body=self.body,
             out=out,
             slab_bytes=slab_bytes,
             progress=progress,
