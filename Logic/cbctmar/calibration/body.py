@@ -100,11 +100,12 @@ def _ellipse(measured: np.ndarray, normal: np.ndarray, distance: np.ndarray, wat
     def weighed(change: np.ndarray, usual: float) -> np.ndarray:
         return np.append(misfit(change) * (np.sqrt(_RAYS_THAT_COUNT) / usual), change[5] / _DENSITY_SPREAD)
 
-    # The second fit knows the misfit, so an even object shows its own attenuation, and anatomy gets water's.
-    change, usual = np.zeros(6), 0.01 * float(np.linalg.norm(measured))
+    # The first fit is nearly free and tells the misfit. So an even object keeps its own attenuation in the
+    # second, and anatomy gets about water's.
+    usual = 1e-3 * float(np.linalg.norm(measured))
     for _ in range(2):
         change = least_squares(
-            weighed, change, bounds=(-2, 2), args=(usual + 1e-6,), ftol=1e-4, max_nfev=30
+            weighed, np.zeros(6), bounds=(-2, 2), args=(usual + 1e-6,), ftol=1e-4, max_nfev=30
         ).x
         usual = float(np.linalg.norm(misfit(change)))
     return start + scales * change

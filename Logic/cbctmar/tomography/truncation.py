@@ -39,7 +39,7 @@ class Body:
 
 
 class Shadow(NamedTuple):
-    """The line integral at a distance s from the axis is `steepness` sqrt(`half_width`² - (s - `centre`)²)."""
+    """At a distance s from the axis, it is `steepness` sqrt(`half_width`² - (s - `centre`)²)."""
 
     centre: np.ndarray
     half_width: np.ndarray
@@ -60,7 +60,7 @@ def ellipse_shadow(ellipse: np.ndarray, normal: np.ndarray) -> Shadow:
 
 
 def rays_from_above(geometry: Geometry, fan: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For (views, n) fan angles: the rays' normals towards a growing angle, and their distances along those."""
+    """For (views, n) fan angles: the rays' normals, towards a growing angle, and signed distances."""
     source = geometry.source[:, :1] + 1j * geometry.source[:, 1:2]
     return -1j * source / np.abs(source) * np.exp(1j * fan), np.abs(source) * np.sin(fan)
 
@@ -92,7 +92,7 @@ class Extension:
         self.reach, self.shortest = columns // 2, max(columns // 2 / 8, 1e-3)
         self._pitch = geometry.pixel[0] * float(np.mean(geometry.sod / geometry.sdd))
         fan = fan_angles(geometry, np.array([0, columns - 1]))
-        outward = np.sign(fan - fan[:, ::-1])
+        outward = np.sign(fan_angles(geometry, np.array([-1, columns])) - fan)
         normal, distance = (outward * part for part in rays_from_above(geometry, fan))
         self._edges, self._terms = np.abs(distance), None
         if body is None:

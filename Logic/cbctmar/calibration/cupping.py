@@ -1,0 +1,160 @@
+"""Fitting the strengths of scatter and beam hardening to a scan, so that even tissue comes out even.
+
+Only pairs of voxels that are far from edges and nearly alike count. A step from one tissue to another is
+therefore no evidence, and what is fitted is the slow shading within each.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+from scipy.optimize import lsq_linear
+
+from ..runtime.progress import Progress, tracked
+from .body import fit_ellipses, stretch_effects, stretch_spreads
+from .miniature import MATTER, Miniature
+from .scatter import Correction
+
+# The unknowns are in units of their usual sizes: four strengths, then the stretches of a truncated body.
+_USUAL = np.array([0.1, 0.04, 0.005, 0.02])  # The first fields of a `Correction`, for a limb with no grid.
+_MOST = 6
+_STEP = 0.05  # For the derivatives.
+_LARGEST_CHANGE = 0.7  # Of a line integral in one round: half of the signal.
+# How many voxels apart the pairs lie in each round. Far ones can be told alike only once the worst is gone.
+_DISTANCES = ((2, 4), (2, 4, 8), (4, 8, 16), (4, 8, 16, 28), (4, 8, 16, 28))
+_TISSUE_RANGE = 0.3  # Soft tissue lies within this share of the commonest matter, however cupped.
+_SMOOTHEST = 0.4  # The share of the soft tissue that counts as far from edges.
+_SMOOTH = 0.015  # A change over three voxels that is never an edge, however free of noise the rest is.
+_NARROWEST = (
+    0.005  # The least spread within a tissue. With less, the parts that are still shaded would not count.
+)
+_EDGE = 2  # Times the roughness of the roughest of those.
+_FEWEST_VOXELS = 200
+_AIR = 0.05  # A line integral that is air's, but for noise.
+_PAIRS = 30_000
+_PAIRS_THAT_COUNT = 500  # Tissue varies over many voxels, so more pairs say no more.
+_ALIKE = 1.5  # Times the spread of the pairs within one tissue.
+_FAINTEST = 0.0015  # No tissue is more even than this, and no shading so faint matters.
+_BY_CHANCE = 2  # Perfect views of anatomy show a shading of up to so many times its own unevenness.
+
+
+class Cupping(NamedTuple):
+    """The `correction` that fits, and the root mean square of the `shading` that it removes, over water."""
+
+    correction: Correction
+    shading: float
+
+
+def fit_cupping(small: Miniature, water_beyond: float | None, progress: Progress) -> Cupping | None:
+    """None if the views show none. `water_beyond` is water's attenuation if the scan is truncated."""
+    strengths, body = np.zeros(len(_USUAL)), None
+    unknowns, beyond = strengths, np.zeros((0, *small.grid.shape), np.float32)
+    for distances in tracked(_DISTANCES, "", progress):
+        views = _corrected(small, strengths)
+        body = None if water_beyond is None else fit_ellipses(small, views, water_beyond)
+        volume = small.volume(views, body)
+        if body is not None and not len(beyond):  # A wrong outline shades too, and must not pass for scatter.
+            beyond = (stretch_effects(small, views, body, volume).T * stretch_spreads(body).mean(axis=0)).T
+            unknowns = np.append(strengths, np.zeros(len(beyond)))
+        stretched = volume + np.tensordot(unknowns[len(_USUAL) :], beyond, 1)
+        if np.count_nonzero(tissue := _soft_tissue(small, stretched)) < _FEWEST_VOXELS:
+            return None
+        stronger = (_corrected(small, strengths + _STEP * one) for one in np.eye(len(_USUAL)))
+        effects = [*((small.volume(other, body) - volume) / _STEP for other in stronger), *beyond]
+        level, *effects = _smoothed([stretched, *effects], tissue)
+        first, second = _pairs(stretched, tissue, distances)
+        if len(first) < _FEWEST_VOXELS:
+            return None
+        relative = np.column_stack(effects) / level[:, None]
+        slopes = relative[first] - relative[second]
+        steps = np.log(level[first] / level[second]) - slopes @ unknowns
+        unknowns = _flattest(steps, slopes, unknowns)
+        strengths = _stepped(small, strengths, unknowns[: len(_USUAL)] - strengths)
+        unknowns[: len(_USUAL)] = strengths
+        shading = float((relative[:, : len(_USUAL)] @ strengths).std())
+        if shading < _FAINTEST / 2 and distances != _DISTANCES[0]:
+            return None
+
+    # The correction fades in, so that two like scans are never treated very differently.
+    (calm,) = _smoothed([stretched], tissue, 7)  # Noise is not unevenness.
+    unevenness = max(float(np.median(np.abs(np.log(calm[first] / calm[second])))), _FAINTEST)
+    trust = float(np.clip(shading / unevenness - _BY_CHANCE, 0, 1))
+    return Cupping(_balanced(small, trust * strengths)[0], trust * shading) if trust else None
+
+
+def _stepped(small: Miniature, strengths: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """The strengths after as much of `step` as changes the darkest rays by what its derivative promised.
+
+    Scatter's effect grows faster than its strength, so the whole step may take away all of their signal.
+    """
+    now, soon = (
+        small.without_metal(Correction(*(trial * _USUAL).tolist()).scatter_share(small.views, small.geometry))
+        for trial in (strengths, strengths + _STEP * step)
+    )
+    promised = max(float(np.quantile((soon - now) / (1 - now), 0.99)) / _STEP, 1e-6)
+    return strengths + step * -np.expm1(-min(promised, _LARGEST_CHANGE)) / promised
+
+
+def _balanced(small: Miniature, strengths: np.ndarray) -> tuple[Correction, np.ndarray]:
+    """The correction of these strengths, and its metal-free views.
+
+    It keeps air at zero and the line integrals' sum as it was, so a given attenuation of water still holds.
+    """
+    correction = Correction(*(strengths * _USUAL).tolist())
+    if (air := small.views < _AIR).mean() > 0.01:
+        primary = replace(correction, hardening=0).applied(small.views, small.geometry)
+        # An air level that was read from the views holds scatter. A flat field does not.
+        offset = float(np.median(primary[air])) - max(float(np.median(small.views[air])), 0)
+        correction = replace(correction, air=max(offset, 0))
+    views = small.without_metal(correction.applied(small.views, small.geometry))
+    scale = float(small.metal_free.sum() / views.sum())
+    return replace(correction, scale=scale), views * np.float32(scale)
+
+
+def _corrected(small: Miniature, strengths: np.ndarray) -> np.ndarray:
+    return _balanced(small, strengths)[1] if strengths.any() else small.metal_free
+
+
+def _soft_tissue(small: Miniature, volume: np.ndarray) -> np.ndarray:
+    """The voxels well inside the commonest matter."""
+    matter = volume[small.inner & (volume > MATTER)]
+    level = np.median(matter) if len(matter) else np.inf
+    return ndimage.minimum_filter(np.abs(volume / level - 1) < _TISSUE_RANGE, 3) & small.inner
+
+
+def _smoothed(volumes: list[np.ndarray], where: np.ndarray, size: int = 3) -> list[np.ndarray]:
+    """The voxels `where` of each volume, as means over their neighbours there."""
+    count = ndimage.uniform_filter(where.astype(np.float32), size)[where]
+    return [ndimage.uniform_filter(volume * where, size)[where] / count for volume in volumes]
+
+
+def _pairs(volume: np.ndarray, tissue: np.ndarray, distances: tuple[int, ...]) -> np.ndarray:
+    """[2, pair] indices into `volume[tissue]`: smooth voxels so far apart, with no edge between them."""
+    roughness = ndimage.morphological_gradient(volume, 3)
+    limit = max(np.quantile(roughness[tissue], _SMOOTHEST), _SMOOTH * np.median(volume[tissue]))
+    smooth, edge = tissue & (roughness <= limit), ~tissue | (roughness > _EDGE * limit)
+    rng = np.random.default_rng(0)
+    start = rng.choice(np.argwhere(smooth), _PAIRS).T
+    way = rng.normal(size=start.shape)
+    way *= rng.choice(distances, _PAIRS) / np.linalg.norm(way, axis=0)
+    along = np.linspace(0, 1, max(distances) // 2 + 1)[:, None]
+    path = np.ravel_multi_index(
+        (start[:, None] + along * way[:, None]).round().astype(int), tissue.shape, mode="clip"
+    )
+    kept = smooth.ravel()[path[-1]] & ~edge.ravel()[path].any(axis=0) & (path[0] != path[-1])
+    return (np.cumsum(tissue) - 1)[path[[0, -1]][:, kept]]
+
+
+def _flattest(steps: np.ndarray, slopes: np.ndarray, unknowns: np.ndarray) -> np.ndarray:
+    """The nearest unknowns that make most of `steps` + `slopes` @ unknowns vanish, by reweighted squares."""
+    lowest = np.where(np.arange(len(unknowns)) < len(_USUAL), 0, -_MOST)
+    for _ in range(8):
+        left = steps + slopes @ unknowns
+        # From the lower quartile, since most pairs may be of unlike tissues. A normal's lies at 0.32.
+        spread = max(np.quantile(np.abs(left), 0.25) / 0.32, _NARROWEST)
+        weights = _PAIRS_THAT_COUNT / len(left) / (spread + left**2 / (_ALIKE**2 * spread)) ** 2
+        root = np.linalg.cholesky((slopes.T * weights) @ slopes + np.eye(len(unknowns)))
+        wanted = np.linalg.solve(root, -(weights * steps) @ slopes)
+        unknowns = lsq_linear(root.T, wanted, (lowest, _MOST), "bvls").x.clip(lowest, _MOST)
+    return unknowns
