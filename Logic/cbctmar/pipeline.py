@@ -9,6 +9,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from .arrays import Array, as_numpy, like
+from .calibration.shading import looks_for_scatter, without_scatter
 from .errors import InputError
 from .images import voxels_of
 from .methods import WINDOWS, Inpainter, MethodOptions, make_inpainter, make_projector, make_segmenter
@@ -37,6 +38,7 @@ def reconstruct(
     size: Sequence[int] | None = None,
     center: Sequence[float] | None = None,
     window: str = WINDOWS[0],
+    scatter: str = "auto",
     backend: str = "auto",
     progress: Progress = silent,
     report: dict[str, Any] | None = None,
@@ -47,7 +49,8 @@ def reconstruct(
     hold the field of view. A `report` that is passed in is filled with the settings, estimates and times.
     """
     report = {} if report is None else report
-    grid = planned_grid(scan, voxel, size, center, bytes_per_voxel=4, stacks=0)
+    grid = planned_grid(scan, voxel, size, center, bytes_per_voxel=4, stacks=looks_for_scatter(scan, scatter))
+    scan = without_scatter(scan, scatter, report, progress)
     job = Imaging(scan, grid, window, make_projector(backend), report)
     with timed(report, "reconstruct"):
         return _on_best_device(
@@ -105,6 +108,7 @@ def correct(
     size: Sequence[int] | None = None,
     center: Sequence[float] | None = None,
     window: str = WINDOWS[0],
+    scatter: str = "auto",
     backend: str | None = None,
     options: MethodOptions | None = None,
     progress: Progress = silent,
@@ -125,7 +129,9 @@ def correct(
     if not 0 <= margin <= _LARGEST_MARGIN:
         raise InputError(f"The margin must be 0 to {_LARGEST_MARGIN} pixels, not {margin}.")
     trace = None if trace is None else _checked_trace(trace, scan)
-    grid = planned_grid(scan, voxel, size, center, bytes_per_voxel=9, stacks=0.5)
+    grid = planned_grid(
+        scan, voxel, size, center, bytes_per_voxel=9, stacks=0.5 + looks_for_scatter(scan, scatter)
+    )
     report: dict[str, Any] = {
         "segmenter": segmenter if trace is None else "given",
         "inpainter": inpainter,
@@ -135,6 +141,7 @@ def correct(
     }
     with timed(report, "prepare"):
         filler, shaper = make_inpainter(inpainter, options), load_network("metal-shape", role="metal shaper")
+        scan = without_scatter(scan, scatter, report, progress)
         job = Imaging(scan, grid, window, make_projector(options.backend), report)
 
     def steps(scan: Scan) -> Result:

@@ -79,6 +79,12 @@ def test_a_scan_that_is_whole_gets_no_outline_even_with_a_rail_outside_it():
     assert fit_body(cbctmar.Scan(views, FULL), CPU) is None
 
 
+def test_a_dark_frame_is_not_taken_for_a_patient():
+    views = integrals(FULL, [(5, 0, 15, WATER)])
+    views[..., :6] = views[..., -6:] = 1
+    assert fit_body(cbctmar.Scan(views, FULL, WATER), CPU) is None
+
+
 @pytest.mark.parametrize("place", [(30, -20), (-110, -50)], ids=["in the field", "outside it"])
 def test_metal_does_not_move_the_outline(place):
     views, grid = shadows(FULL, TORSO), Grid.of(size=(34, 34, 1), voxel=3)

@@ -29,37 +29,35 @@ _TISSUES = np.array(
         (0.90, 0.60, 0.03),  # anything else
     ]
 )
-_TRUNCATED = (
-    0.25  # Of the thickest part of a row. A thinner edge has too short a tail for its shape to matter.
-)
-_SLAB_MM, _MOST_HEIGHTS = 25, 5
+_TRUNCATED = 0.25  # Of a row's thickest part. A thinner edge has too short a tail for its shape to matter.
+_SLAB_MM, _MOST_HEIGHTS = 25, 5  # A body's outline changes little over such a height.
+_WORST_MISFIT = 0.4  # Of the line integrals. A chest reaches 0.25; a frame or a hollow part is no ellipse.
 _DENSITY_SPREAD = 0.1  # How far the ellipse's attenuation is expected to lie from water's, as a share.
 _RAYS_THAT_COUNT = 4  # The ellipse's misfit is anatomy and not noise, so many rays say no more than a few.
-_STRETCH_SPREAD = np.array([6, 2.5, 2.5, 2.5, 2.5])  # Times the ellipse's relative misfit.
+_STRETCH_SPREAD = np.array([6, 2.5, 2.5, 2.5, 2.5])  # Times the ellipse's relative misfit, as torsos need.
 _ALIKE = 0.9  # The correlation between the stretches of neighbouring heights.
 # How far the tissues lie from the table's, where water's attenuation is given and where it is estimated.
 _GIVEN_SPREAD, _ESTIMATED_SPREAD = 0.015, 0.04
-_VOXELS_THAT_COUNT = 20  # For each height, likewise.
 _VOXELS = 8000
-_STEP = 0.05
-_STARTS = (-2, -1, 0, 1, 2, 3)
-_BLUR = 0.015
-_ROUNDS = 2
+_VOXELS_THAT_COUNT = 20  # For each height. An organ's voxels all err alike, so more of them say no more.
+_STEP = 0.05  # For the derivatives.
+_STARTS = (-2, -1, 0, 1, 2, 3)  # In standard deviations of the body's size.
+_BLURS = np.geomspace(0.05, 0.015, 10)  # The peaks start wide, to draw in values from afar, and end at noise.
 
 
 def fit_body(scan: Scan, projector: Projector) -> Body | None:
-    """None if the scan is not truncated, or shows nothing like tissue."""
+    """None if the scan is not truncated, or shows nothing like a patient."""
     if not is_truncated(scan):
         return None
     small, water = Miniature(scan), usual_water(scan)
     body = fit_ellipses(small, small.metal_free, water)
-    if scan.mu_water is not None:
-        return _stretched(small, body, water, _GIVEN_SPREAD)
+    if body is None or scan.mu_water is not None:
+        return body and _stretched(small, body, water, _GIVEN_SPREAD)
     peak, origin = estimate_water(scan, projector, body)
     if origin != "soft-tissue peak":
         return None
     water = peak / _MUSCLE
-    return _stretched(small, fit_ellipses(small, small.metal_free, water), water, _ESTIMATED_SPREAD)
+    return _stretched(small, fit_ellipses(small, small.metal_free, water) or body, water, _ESTIMATED_SPREAD)
 
 
 def is_truncated(scan: Scan) -> bool:
@@ -72,8 +70,8 @@ def is_truncated(scan: Scan) -> bool:
     return bool(np.quantile(ends, 0.9) > _TRUNCATED * max(np.quantile(rows, 0.9), 0.1))
 
 
-def fit_ellipses(small: Miniature, views: np.ndarray, water: float) -> Body:
-    """The ellipses whose shadows come nearest to metal-free `views` of the miniature."""
+def fit_ellipses(small: Miniature, views: np.ndarray, water: float) -> Body | None:
+    """The ellipses whose shadows come nearest to metal-free `views` of the miniature, if they come near."""
     z, geometry = heights_at_axis(small.geometry).mean(axis=0), small.geometry[::2]
     count = int(np.clip(np.ptp(z) / _SLAB_MM, 1, min(_MOST_HEIGHTS, len(z))))
     normal, distance = rays_from_above(geometry, fan_angles(geometry, np.arange(geometry.shape[1])[::4]))
@@ -83,6 +81,8 @@ def fit_ellipses(small: Miniature, views: np.ndarray, water: float) -> Body:
         measured = views[::2, rows, ::4].swapaxes(0, 1)
         ellipses.append(_ellipse(measured.mean(axis=0), normal, distance, water))
         misfits.append(np.sqrt(np.mean((measured - ellipse_shadow(ellipses[-1], normal).at(distance)) ** 2)))
+    if np.mean(misfits) > _WORST_MISFIT * np.sqrt(np.mean(views**2)):
+        return None
     heights = np.array([z[rows].mean() for rows in slabs])
     return Body(heights, np.array(ellipses), np.array(misfits), np.zeros((count, STRETCHES)))
 
@@ -137,7 +137,7 @@ def _stretched(small: Miniature, body: Body, water: float, level_spread: float) 
     unknowns = np.zeros(count * STRETCHES + 1)
     # A lower level packs the values closer, which must not count as a better fit.
     expected = np.append(unknowns[:-1], weight * level_spread)
-    for first in [True] + [False] * (_ROUNDS - 1):
+    for first in (True, False):  # The effects are nearly linear, so a second round is enough.
         volume = small.volume(views, body)
         values = volume.ravel()[voxels] / water
         effects = stretch_effects(small, views, body, volume).reshape(STRETCHES, -1)[:, voxels].T / water
@@ -159,7 +159,7 @@ def _likeliest(
     """The cost and the unknowns of the nearest best fit, by expectation maximisation on sharpening peaks."""
     means, deviations, shares = _TISSUES.T[..., None]
     weight /= len(values)
-    for blur in np.geomspace(0.05, _BLUR, 10):
+    for blur in _BLURS:
         now, variances = values + effects @ unknowns, deviations**2 + blur**2
         chances = shares / np.sqrt(variances) * np.exp(-0.5 * (now - means) ** 2 / variances)
         total = chances.sum(axis=0) + 1e-6

@@ -16,8 +16,8 @@ from .body import fit_ellipses, stretch_effects, stretch_spreads
 from .miniature import MATTER, Miniature
 from .scatter import Correction
 
-# The unknowns are in units of their usual sizes: four strengths, then the stretches of a truncated body.
-_USUAL = np.array([0.1, 0.04, 0.005, 0.02])  # The first fields of a `Correction`, for a limb with no grid.
+# The unknowns are in units of their usual sizes: five strengths, then the stretches of a truncated body.
+_USUAL = np.array([0.1, 0.04, 0.005, 0.02, 0.02])  # The first fields of a `Correction`, with no grid.
 _MOST = 6
 _STEP = 0.05  # For the derivatives.
 _LARGEST_CHANGE = 0.7  # Of a line integral in one round: half of the signal.

@@ -9,6 +9,7 @@ from ..resampling import coarser, finer
 
 # Standard deviations over the gap between the axis and the detector, from the simulator's Monte Carlo.
 _COMPTON_WIDTH, _RAYLEIGH_WIDTH = 0.35, 0.06
+_VEIL_MM = 20  # The standard deviation of the light and the X-rays that spread within a flat panel.
 _ESCAPE = 0.85  # Under 1, since photons that scatter twice find a way round thick tissue.
 _CELLS = 40  # Along each side of a view. Scatter has no finer detail.
 _MOST_SCATTER = 0.9  # Of a pixel's signal. Behind metal the rest is too little to be known.
@@ -25,6 +26,8 @@ class Correction:
     """The strength of the scatter that stays near its ray."""
     glare: float = 0.0
     """The signal that reaches all pixels alike, over the open beam's."""
+    veil: float = 0.0
+    """The share of the signal that spreads within the detector, from bright pixels onto dark ones."""
     hardening: float = 0.0
     """A small line integral p becomes p + `hardening` p²."""
     air: float = 0.0
@@ -73,13 +76,12 @@ class Correction:
         # A geometry may put its detector on the axis, but a real one stands clear of the patient.
         half_width = max(geometry.shape) * geometry.pixel_at_axis / 2
         gap = max(float(np.mean(geometry.sdd - geometry.sod)), half_width)
-        field = np.full(depth.shape, self.glare, np.float32)
-        for strength, width in ((self.compton, _COMPTON_WIDTH), (self.rayleigh, _RAYLEIGH_WIDTH)):
-            down, across = (
-                _blur(count, width * gap / (pixels * pitch))
-                for count, pixels, pitch in zip(depth.shape[-2:], bins, geometry.pixel[::-1], strict=True)
-            )
-            field += np.float32(strength) * (down @ source @ across)
+        cell_mm = np.multiply(bins, geometry.pixel[::-1])
+        field = self.compton * _blurred(source, _COMPTON_WIDTH * gap / cell_mm) + self.glare
+        field += self.rayleigh * _blurred(source, _RAYLEIGH_WIDTH * gap / cell_mm)
+        # A flat field hides what the veil loses at the detector's edges.
+        kept = _blurred(np.ones(depth.shape[-2:], np.float32), _VEIL_MM / cell_mm)
+        field += self.veil * _blurred(np.exp(-depth), _VEIL_MM / cell_mm) / kept
         # Columns first, while there are few rows.
         for axis in (-1, -2):
             factors, spans = [1] * field.ndim, [slice(0, int(n)) for n in np.shape(field)]
@@ -91,7 +93,12 @@ class Correction:
         return field
 
 
-def _blur(count: int, sigma: float) -> np.ndarray:
-    """The matrix of a Gaussian blur, with nothing beyond the ends."""
-    apart = np.subtract.outer(np.arange(count), np.arange(count))
-    return (np.exp(-0.5 * (apart / sigma) ** 2) / max(np.sqrt(2 * np.pi) * sigma, 1)).astype(np.float32)
+def _blurred(cells: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
+    """The last two axes under a Gaussian, with nothing beyond their ends."""
+
+    def matrix(count: int, sigma: float) -> np.ndarray:
+        apart = np.subtract.outer(np.arange(count), np.arange(count))
+        return (np.exp(-0.5 * (apart / sigma) ** 2) / max(np.sqrt(2 * np.pi) * sigma, 1)).astype(np.float32)
+
+    down, across = map(matrix, cells.shape[-2:], sigmas)
+    return down @ cells @ across
