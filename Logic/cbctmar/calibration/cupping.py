@@ -17,7 +17,7 @@ from .miniature import MATTER, Miniature
 from .scatter import Correction
 
 # The unknowns are in units of their usual sizes: five strengths, then the stretches of a truncated body.
-_USUAL = np.array([0.1, 0.04, 0.005, 0.02, 0.02])  # The first fields of a `Correction`, with no grid.
+_USUAL = np.array([0.1, 0.04, 0.005, 0.02, 0.03])  # The first fields of a `Correction`, with no grid.
 _MOST = 6
 _STEP = 0.05  # For the derivatives.
 _LARGEST_CHANGE = 0.7  # Of a line integral in one round: half of the signal.
@@ -26,16 +26,16 @@ _DISTANCES = ((2, 4), (2, 4, 8), (4, 8, 16), (4, 8, 16, 28), (4, 8, 16, 28))
 _TISSUE_RANGE = 0.3  # Soft tissue lies within this share of the commonest matter, however cupped.
 _SMOOTHEST = 0.4  # The share of the soft tissue that counts as far from edges.
 _SMOOTH = 0.015  # A change over three voxels that is never an edge, however free of noise the rest is.
-_NARROWEST = (
-    0.005  # The least spread within a tissue. With less, the parts that are still shaded would not count.
-)
+_NARROWEST = 0.005  # The least spread within a tissue. With less, what is still shaded would not count.
 _EDGE = 2  # Times the roughness of the roughest of those.
+_CALM = 7  # Voxels, over which noise and fine anatomy average out and shading does not.
 _FEWEST_VOXELS = 200
 _AIR = 0.05  # A line integral that is air's, but for noise.
 _PAIRS = 30_000
 _PAIRS_THAT_COUNT = 500  # Tissue varies over many voxels, so more pairs say no more.
 _ALIKE = 1.5  # Times the spread of the pairs within one tissue.
-_FAINTEST = 0.0015  # No tissue is more even than this, and no shading so faint matters.
+_EVENEST = 0.0015  # No tissue is more even than this.
+_FAINTEST = 0.005  # A calibrated CT may miss water by as much, so a fainter shading is left.
 _BY_CHANCE = 2  # Perfect views of anatomy show a shading of up to so many times its own unevenness.
 
 
@@ -62,7 +62,8 @@ def fit_cupping(small: Miniature, water_beyond: float | None, progress: Progress
             return None
         stronger = (_corrected(small, strengths + _STEP * one) for one in np.eye(len(_USUAL)))
         effects = [*((small.volume(other, body) - volume) / _STEP for other in stronger), *beyond]
-        level, *effects = _smoothed([stretched, *effects], tissue)
+        # A correction also raises noise and contrast, which must not count against it.
+        (level,), effects = _smoothed([stretched], tissue, 3), _smoothed(effects, tissue, _CALM)
         first, second = _pairs(stretched, tissue, distances)
         if len(first) < _FEWEST_VOXELS:
             return None
@@ -77,10 +78,12 @@ def fit_cupping(small: Miniature, water_beyond: float | None, progress: Progress
             return None
 
     # The correction fades in, so that two like scans are never treated very differently.
-    (calm,) = _smoothed([stretched], tissue, 7)  # Noise is not unevenness.
-    unevenness = max(float(np.median(np.abs(np.log(calm[first] / calm[second])))), _FAINTEST)
+    (calm,) = _smoothed([stretched], tissue, _CALM)  # Noise is not unevenness.
+    unevenness = max(float(np.median(np.abs(np.log(calm[first] / calm[second])))), _EVENEST)
     trust = float(np.clip(shading / unevenness - _BY_CHANCE, 0, 1))
-    return Cupping(_balanced(small, trust * strengths)[0], trust * shading) if trust else None
+    if trust * shading < _FAINTEST:
+        return None
+    return Cupping(_balanced(small, trust * strengths)[0], trust * shading)
 
 
 def _stepped(small: Miniature, strengths: np.ndarray, step: np.ndarray) -> np.ndarray:
@@ -123,7 +126,7 @@ def _soft_tissue(small: Miniature, volume: np.ndarray) -> np.ndarray:
     return ndimage.minimum_filter(np.abs(volume / level - 1) < _TISSUE_RANGE, 3) & small.inner
 
 
-def _smoothed(volumes: list[np.ndarray], where: np.ndarray, size: int = 3) -> list[np.ndarray]:
+def _smoothed(volumes: list[np.ndarray], where: np.ndarray, size: int) -> list[np.ndarray]:
     """The voxels `where` of each volume, as means over their neighbours there."""
     count = ndimage.uniform_filter(where.astype(np.float32), size)[where]
     return [ndimage.uniform_filter(volume * where, size)[where] / count for volume in volumes]

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..geometry import Geometry
 from ..resampling import coarser, finer
+from ..runtime.jit import kernel
 
 # Standard deviations over the gap between the axis and the detector, from the simulator's Monte Carlo.
 _COMPTON_WIDTH, _RAYLEIGH_WIDTH = 0.35, 0.06
@@ -40,13 +41,8 @@ class Correction:
         """A corrected copy of line integrals [..., row, column], of which the part in `box` is lit."""
         out = self.scatter_share(views, geometry, box)
         np.log(np.subtract(1, out, out=out), out=out)
-        np.subtract(views, out, out=out)
-        out -= np.float32(self.air)
-        gain = out.clip(min=0)
-        gain /= gain + np.float32(_HARDENED)
-        gain *= np.float32(self.scale * self.hardening * _HARDENED)
-        gain += np.float32(self.scale)
-        return np.multiply(out, gain, out=out)
+        _linearise(views.ravel(), out.ravel(), *np.float32([self.air, self.hardening, self.scale]))
+        return out
 
     def scatter_share(
         self, views: np.ndarray, geometry: Geometry, box: tuple[slice, slice] | None = None
@@ -55,17 +51,10 @@ class Correction:
 
         It levels off smoothly, so a darker ray stays darker and noise grows at most 3.5 times.
         """
-        share = views.clip(-10, 20)
-        np.exp(share, out=share)
-        share *= self._scatter(views, geometry, box or (slice(0, None), slice(0, None)))
-        np.minimum(share, 4, out=share)
-        soft = share * np.float32(1 / _MOST_SCATTER)
-        for _ in range(3):  # The eighth power and root, which are far quicker this way.
-            soft *= soft
-        soft += 1
-        for _ in range(3):
-            np.sqrt(soft, out=soft)
-        return np.divide(share, soft, out=share)
+        share = np.clip(views, -10, 20, dtype=np.float32, order="C")
+        scatter = self._scatter(views, geometry, box or (slice(0, None), slice(0, None)))
+        _levelled_share(np.exp(share, out=share).ravel(), scatter.ravel())
+        return share
 
     def _scatter(self, views: np.ndarray, geometry: Geometry, box: tuple[slice, slice]) -> np.ndarray:
         """Over the open beam's signal. A ray scatters by the matter that it meets, and fades behind it."""
@@ -82,15 +71,34 @@ class Correction:
         # A flat field hides what the veil loses at the detector's edges.
         kept = _blurred(np.ones(depth.shape[-2:], np.float32), _VEIL_MM / cell_mm)
         field += self.veil * _blurred(np.exp(-depth), _VEIL_MM / cell_mm) / kept
-        # Columns first, while there are few rows.
-        for axis in (-1, -2):
-            factors, spans = [1] * field.ndim, [slice(0, int(n)) for n in np.shape(field)]
-            factors[axis], spans[axis] = (
-                bins[axis],
-                slice(-box[axis].start, views.shape[axis] - box[axis].start),
+        down, across = (
+            finer(
+                np.eye(cells, dtype=np.float32),
+                (n, 1),
+                (slice(-part.start, size - part.start), slice(0, cells)),
             )
-            field = finer(field, factors, spans)
-        return field
+            for cells, n, part, size in zip(depth.shape[-2:], bins, box, views.shape[-2:], strict=True)
+        )
+        return down @ (field @ across.T)
+
+
+@kernel
+def _levelled_share(out: np.ndarray, scatter: np.ndarray) -> None:
+    """Turn the open beam over each signal into the scatter's share of it, held under `_MOST_SCATTER`."""
+    for i in range(len(out)):
+        share = min(out[i] * scatter[i], np.float32(4))  # It is level by then, and the power stays finite.
+        square = (share / np.float32(_MOST_SCATTER)) ** 2
+        out[i] = share / np.sqrt(np.sqrt(np.sqrt(np.float32(1) + square * square * square * square)))
+
+
+@kernel
+def _linearise(views: np.ndarray, out: np.ndarray, air: float, hardening: float, scale: float) -> None:
+    """Turn the logarithms of the primary beam's share into corrected line integrals."""
+    hardened = np.float32(_HARDENED)
+    for i in range(len(out)):
+        depth = views[i] - out[i] - air
+        matter = max(depth, np.float32(0))
+        out[i] = scale * (depth + hardening * matter * matter * hardened / (matter + hardened))
 
 
 def _blurred(cells: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
