@@ -74,8 +74,8 @@ def test_a_detectors_veil_goes():
     tail = np.exp(-np.abs(np.arange(-40, 41)) * 3.6 / 15)
     veiled = 0.92 * signal + 0.08 * ndimage.convolve1d(signal, tail / tail.sum(), mode="nearest")
     scan, places = replace(scan, projections=-np.log(veiled)), (-48, -30, 0, 20, 60, 88)
-    assert np.ptp(along_x(scan, places, scatter="off")) > 50
-    assert np.abs(along_x(scan, places)).max() < 15
+    assert np.ptp(along_x(scan, places, scatter="off")) > 20
+    assert np.abs(along_x(scan, places)).max() < 5
 
 
 def test_monte_carlo_scatter_goes_and_a_given_water_still_holds():

@@ -62,24 +62,23 @@ def fit_cupping(small: Miniature, water_beyond: float | None, progress: Progress
             return None
         stronger = (_corrected(small, strengths + _STEP * one) for one in np.eye(len(_USUAL)))
         effects = [*((small.volume(other, body) - volume) / _STEP for other in stronger), *beyond]
-        # A correction also raises noise and contrast, which must not count against it.
-        (level,), effects = _smoothed([stretched], tissue, 3), _smoothed(effects, tissue, _CALM)
         first, second = _pairs(stretched, tissue, distances)
         if len(first) < _FEWEST_VOXELS:
             return None
-        relative = np.column_stack(effects) / level[:, None]
-        slopes = relative[first] - relative[second]
-        steps = np.log(level[first] / level[second]) - slopes @ unknowns
-        unknowns = _flattest(steps, slopes, unknowns)
+        level = _smoothed([stretched], tissue, 3)
+        sharp, calm = (_smoothed(effects, tissue, size) / level for size in (3, _CALM))
+        slopes = sharp[first] - sharp[second]
+        steps = np.log(level[first, 0] / level[second, 0]) - slopes @ unknowns
+        unknowns = _flattest(steps, slopes, calm[first] - calm[second], unknowns)
         strengths = _stepped(small, strengths, unknowns[: len(_USUAL)] - strengths)
         unknowns[: len(_USUAL)] = strengths
-        shading = float((relative[:, : len(_USUAL)] @ strengths).std())
+        shading = float((calm[:, : len(_USUAL)] @ strengths).std())
         if shading < _FAINTEST / 2 and distances != _DISTANCES[0]:
             return None
 
     # The correction fades in, so that two like scans are never treated very differently.
-    (calm,) = _smoothed([stretched], tissue, _CALM)  # Noise is not unevenness.
-    unevenness = max(float(np.median(np.abs(np.log(calm[first] / calm[second])))), _EVENEST)
+    level = _smoothed([stretched], tissue, _CALM)  # Noise is not unevenness.
+    unevenness = max(float(np.median(np.abs(np.log(level[first] / level[second])))), _EVENEST)
     trust = float(np.clip(shading / unevenness - _BY_CHANCE, 0, 1))
     if trust * shading < _FAINTEST:
         return None
@@ -126,10 +125,10 @@ def _soft_tissue(small: Miniature, volume: np.ndarray) -> np.ndarray:
     return ndimage.minimum_filter(np.abs(volume / level - 1) < _TISSUE_RANGE, 3) & small.inner
 
 
-def _smoothed(volumes: list[np.ndarray], where: np.ndarray, size: int) -> list[np.ndarray]:
-    """The voxels `where` of each volume, as means over their neighbours there."""
+def _smoothed(volumes: list[np.ndarray], where: np.ndarray, size: int) -> np.ndarray:
+    """[voxel, volume]: the voxels `where`, as means over their neighbours there."""
     count = ndimage.uniform_filter(where.astype(np.float32), size)[where]
-    return [ndimage.uniform_filter(volume * where, size)[where] / count for volume in volumes]
+    return np.stack([ndimage.uniform_filter(volume * where, size)[where] / count for volume in volumes], 1)
 
 
 def _pairs(volume: np.ndarray, tissue: np.ndarray, distances: tuple[int, ...]) -> np.ndarray:
@@ -149,15 +148,23 @@ def _pairs(volume: np.ndarray, tissue: np.ndarray, distances: tuple[int, ...]) -
     return (np.cumsum(tissue) - 1)[path[[0, -1]][:, kept]]
 
 
-def _flattest(steps: np.ndarray, slopes: np.ndarray, unknowns: np.ndarray) -> np.ndarray:
-    """The nearest unknowns that make most of `steps` + `slopes` @ unknowns vanish, by reweighted squares."""
+def _flattest(steps: np.ndarray, slopes: np.ndarray, calm: np.ndarray, unknowns: np.ndarray) -> np.ndarray:
+    """The nearest unknowns that make most of `steps` + `slopes` @ unknowns vanish, by reweighted squares.
+
+    A correction also raises noise and contrast, which must not count against it. So only the part of the
+    steps that lies along `calm`, the slopes of the smoothed effects, is fitted: two-stage least squares.
+    """
     lowest = np.where(np.arange(len(unknowns)) < len(_USUAL), 0, -_MOST)
     for _ in range(8):
         left = steps + slopes @ unknowns
         # From the lower quartile, since most pairs may be of unlike tissues. A normal's lies at 0.32.
         spread = max(np.quantile(np.abs(left), 0.25) / 0.32, _NARROWEST)
-        weights = _PAIRS_THAT_COUNT / len(left) / (spread + left**2 / (_ALIKE**2 * spread)) ** 2
-        root = np.linalg.cholesky((slopes.T * weights) @ slopes + np.eye(len(unknowns)))
-        wanted = np.linalg.solve(root, -(weights * steps) @ slopes)
-        unknowns = lsq_linear(root.T, wanted, (lowest, _MOST), "bvls").x.clip(lowest, _MOST)
+        roots = np.sqrt(_PAIRS_THAT_COUNT / len(left)) / (spread + left**2 / (_ALIKE**2 * spread))
+        along = np.linalg.qr(calm * roots[:, None])[0].T * roots
+        # The last rows keep each unknown near zero.
+        matrix, wanted = (
+            np.vstack([along @ slopes, np.eye(len(unknowns))]),
+            np.append(-along @ steps, 0 * lowest),
+        )
+        unknowns = lsq_linear(matrix, wanted, (lowest, _MOST), "bvls").x.clip(lowest, _MOST)
     return unknowns

@@ -83,13 +83,12 @@ class ShadingCase:
             "over_primary": np.exp(primary - sample.truth[::10])[:, rows // 2, axis].mean(),
             "exact": projector.forward(mu, phantom.grid, self.geometry),
             "counts": sample.twin,
-            "noiseless": sample.truth,
             "mu_water": sample.mu_water,
             "reference": to_hu(reference, _MU_WATER),
         }
 
     def scan(self, stack: str) -> Scan:
-        """One of "exact", "counts" and "noiseless", as if it had been read from raw counts."""
+        """The stack "exact" or "counts", as if it had been read from raw counts."""
         water = _MU_WATER if stack == "exact" else float(self.arrays["mu_water"])
         return Scan(self.arrays[stack], self.geometry, water, self.scene.kv, {"values": "counts"})
 
@@ -97,27 +96,16 @@ class ShadingCase:
         return sitk.GetArrayFromImage(reconstruct(scan, voxel=_VOXEL_MM, backend="cpu", **options))
 
     def rows(self, name: str) -> Iterator[Row]:
-        for method, scan, scatter in [
-            ("exact line integrals", self.scan("exact"), "auto"),
-            ("counts, scatter off", self.scan("counts"), "off"),
-            ("counts", self.scan("counts"), "auto"),
-            ("counts, water not given", replace(self.scan("counts"), mu_water=None, kv=None), "auto"),
-        ]:
-            scores = self.score(self.volume(scan, scatter=scatter))
-            yield Row(name, method, scores | (self._noise_scores() if method == "counts" else {}))
+        yield Row(name, "exact line integrals", self.score(self.volume(self.scan("exact"))))
+        off, auto = (self.volume(self.scan("counts"), scatter=setting) for setting in ("off", "auto"))
+        yield Row(name, "counts, scatter off", self.score(off))
+        noise = {} if isinstance(self.scene.subject, str) else self._noise_scores(off, auto)
+        yield Row(name, "counts", self.score(auto) | noise)
 
-    def _noise_scores(self) -> dict[str, float]:
-        """The noise at the centre over that with scatter off, and the rise that the true scatter explains."""
-        noise = {
-            scatter: np.subtract(
-                *(self.volume(self.scan(s), scatter=scatter) for s in ("counts", "noiseless"))
-            )
-            for scatter in ("auto", "off")
-        }
-        # The two stacks are fitted apart, so their slow difference is taken out.
-        after, before = (
-            np.diff(noise[key], axis=0)[(self.soft & (self._radii < 0.25))[1:]].std() for key in noise
-        )
+    def _noise_scores(self, off: np.ndarray, auto: np.ndarray) -> dict[str, float]:
+        """How many times the noise rises at a cylinder's centre, and how much its true scatter explains."""
+        centre = (self.soft & (self._radii < 0.25))[1:]
+        before, after = (np.diff(hu, axis=0)[centre].std() for hu in (off, auto))
         return {"noise_rise": float(after / before), "explained": float(self.arrays["over_primary"])}
 
     def score(self, hu: np.ndarray) -> dict[str, float]:

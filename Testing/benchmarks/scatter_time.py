@@ -1,6 +1,6 @@
 """What the scatter correction adds to a scan of clinical size, whole and truncated.
 
-python Testing/benchmarks/scatter.py
+python Testing/benchmarks/scatter_time.py
 """
 
 import time
