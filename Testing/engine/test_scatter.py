@@ -1,5 +1,8 @@
 """Scatter and beam hardening, against a spectrum from xraylib and the simulator's Monte Carlo."""
 
+import pickle
+import subprocess
+import sys
 from dataclasses import replace
 from functools import cache
 
@@ -10,7 +13,7 @@ import xraylib
 from scipy import ndimage
 
 import cbctmar
-from analytic import circle, mean_near
+from analytic import circle, line_integrals, mean_near
 from cbctmar.calibration.scatter import Correction
 from cbctmar.calibration.shading import without_scatter
 from cbctmar.grid import Grid
@@ -113,6 +116,26 @@ def test_real_layers_are_kept(name):
     np.testing.assert_allclose(found - found[0], true - true[0], atol=15)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_perfect_views_of_an_even_body_that_is_wider_than_the_field_are_left_alone(seed):
+    rng = np.random.default_rng(seed)
+    balls = [(rng.uniform(-25, 25, 3), rng.uniform(60, 110), 0.02) for _ in range(1 + seed % 2)]
+    geometry = circle(TURN, shape=(40, 88), pixel=2)
+    scan = cbctmar.Scan(line_integrals(geometry, balls), geometry, 0.02, report=COUNTS)
+    assert without_scatter(scan, "auto", {}) is scan
+
+
+@pytest.mark.parametrize(("views", "shape"), [(90, (1, 96)), (90, (2, 96)), (4, (24, 96)), (90, (3, 6))])
+def test_a_thin_or_sparse_scan_is_no_less_flat(views, shape):
+    geometry = circle(np.arange(views) * 360 / views, shape=shape, pixel=3.6 * 96 / shape[1])
+    scan, true = scan_of(WATER, geometry), integrals(geometry, [(0, 0, 100, 1)])
+    after, before = (
+        np.std(each.projections[true > 0] / true[true > 0])
+        for each in (without_scatter(scan, "on", {}), scan)
+    )
+    assert after <= before
+
+
 @pytest.mark.parametrize(("radius", "left"), [(6, 0.3), (20, 0.6)], ids=["nails", "hip heads"])
 def test_tissue_beside_thick_metal_is_corrected_and_its_shadow_stays_smooth(radius, left):
     places = [(-45, 0, radius), (45, 0, radius)]
@@ -163,6 +186,16 @@ def test_correct_equals_reconstruct_where_there_is_no_metal():
     assert result.report["scatter"]["corrected"] and result.report["outline_fitted"]
     expected = cbctmar.reconstruct(scan, voxel=4)
     np.testing.assert_array_equal(*map(sitk.GetArrayViewFromImage, (result.volume, expected)))
+
+
+def test_the_correction_does_without_torch(tmp_path):
+    (tmp_path / "scan").write_bytes(pickle.dumps(scan_of([(10, 0, 130, "H2O", 1)])))
+    program = (
+        "import cbctmar, pickle, sys; report = {}\n"
+        "cbctmar.reconstruct(pickle.load(open(sys.argv[1], 'rb')), voxel=4, backend='cpu', report=report)\n"
+        "assert report['scatter']['corrected'] and 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program, tmp_path / "scan"], check=True)
 
 
 def test_an_unknown_setting_is_refused():

@@ -25,7 +25,7 @@ _LARGEST_CHANGE = 0.7  # Of a line integral in one round: half of the signal.
 _DISTANCES = ((2, 4), (2, 4, 8), (4, 8, 16), (4, 8, 16, 28), (4, 8, 16, 28))
 _TISSUE_RANGE = 0.3  # Soft tissue lies within this share of the commonest matter, however cupped.
 _SMOOTHEST = 0.4  # The share of the soft tissue that counts as far from edges.
-_SMOOTH = 0.015  # A change over three voxels that is never an edge, however free of noise the rest is.
+_SMOOTH = 0.03  # Shading alone may change so much over three voxels, so it is never taken for an edge.
 _NARROWEST = 0.005  # The least spread within a tissue. With less, what is still shaded would not count.
 _EDGE = 2  # Times the roughness of the roughest of those.
 _CALM = 7  # Voxels, over which noise and fine anatomy average out and shading does not.
@@ -48,19 +48,21 @@ class Cupping(NamedTuple):
 
 def fit_cupping(small: Miniature, water_beyond: float | None, progress: Progress) -> Cupping | None:
     """None if the views show none. `water_beyond` is water's attenuation if the scan is truncated."""
-    strengths, body = np.zeros(len(_USUAL)), None
-    unknowns, beyond = strengths, np.zeros((0, *small.grid.shape), np.float32)
+    strengths = np.zeros(len(_USUAL))
+    # The outline is fitted once. One that followed the corrected views could ask for ever more correction.
+    body = None if water_beyond is None else fit_ellipses(small, small.metal_free, water_beyond)
+    plain = small.volume(small.metal_free, body)
+    beyond = np.zeros((0, *plain.shape), np.float32)
+    if body is not None:  # A wrong outline shades too, and must not pass for scatter.
+        spreads = stretch_spreads(body).mean(axis=0).reshape(-1, 1, 1, 1)
+        beyond = stretch_effects(small, small.metal_free, body, plain) * spreads
+    unknowns = np.zeros(len(_USUAL) + len(beyond))
     for distances in tracked(_DISTANCES, "", progress):
-        views = _corrected(small, strengths)
-        body = None if water_beyond is None else fit_ellipses(small, views, water_beyond)
-        volume = small.volume(views, body)
-        if body is not None and not len(beyond):  # A wrong outline shades too, and must not pass for scatter.
-            beyond = (stretch_effects(small, views, body, volume).T * stretch_spreads(body).mean(axis=0)).T
-            unknowns = np.append(strengths, np.zeros(len(beyond)))
+        volume = small.volume(_balanced(small, strengths)[1], body) if strengths.any() else plain
         stretched = volume + np.tensordot(unknowns[len(_USUAL) :], beyond, 1)
         if np.count_nonzero(tissue := _soft_tissue(small, stretched)) < _FEWEST_VOXELS:
             return None
-        stronger = (_corrected(small, strengths + _STEP * one) for one in np.eye(len(_USUAL)))
+        stronger = (_balanced(small, strengths + _STEP * one)[1] for one in np.eye(len(_USUAL)))
         effects = [*((small.volume(other, body) - volume) / _STEP for other in stronger), *beyond]
         first, second = _pairs(stretched, tissue, distances)
         if len(first) < _FEWEST_VOXELS:
@@ -112,10 +114,6 @@ def _balanced(small: Miniature, strengths: np.ndarray) -> tuple[Correction, np.n
     views = small.without_metal(correction.applied(small.views, small.geometry))
     scale = float(small.metal_free.sum() / views.sum())
     return replace(correction, scale=scale), views * np.float32(scale)
-
-
-def _corrected(small: Miniature, strengths: np.ndarray) -> np.ndarray:
-    return _balanced(small, strengths)[1] if strengths.any() else small.metal_free
 
 
 def _soft_tissue(small: Miniature, volume: np.ndarray) -> np.ndarray:
