@@ -71,14 +71,25 @@ def test_a_water_cylinder_is_flat(geometry):
 
 
 def test_a_detectors_veil_goes():
-    scan = scan_of([(20, 0, 80, "H2O", 1)], glare=0)
+    scan = scan_of(WATER, glare=0)
     signal = np.exp(-scan.projections)
     # Its tail is exponential, which the correction's is not.
     tail = np.exp(-np.abs(np.arange(-40, 41)) * 3.6 / 15)
-    veiled = 0.92 * signal + 0.08 * ndimage.convolve1d(signal, tail / tail.sum(), mode="nearest")
-    scan, places = replace(scan, projections=-np.log(veiled)), (-48, -30, 0, 20, 60, 88)
-    assert np.ptp(along_x(scan, places, scatter="off")) > 20
-    assert np.abs(along_x(scan, places)).max() < 5
+    veiled = 0.8 * signal + 0.2 * ndimage.convolve1d(signal, tail / tail.sum(), mode="nearest")
+    scan = replace(scan, projections=-np.log(veiled))
+    assert np.ptp(along_x(scan, ACROSS, scatter="off")) > 50
+    assert np.abs(along_x(scan, ACROSS)).max() < 15
+
+
+def test_water_round_a_steel_pin_is_no_worse_in_a_scan_with_hardening_but_no_scatter():
+    limb = [(0, 0, 60, "H2O", 1), (-15, 10, 12, "Bone, Cortical (ICRP)", 0.9), (20, -20, 1.3, "Fe", 7.9)]
+    scan = scan_of(limb, circle(np.arange(0, 360, 2), shape=(16, 144), pixel=1.5), glare=0)
+    places = [(12, -13, 0), (4, -6, 0), (28, -27, 0), (30, -10, 0), (10, -32, 0), (-35, 27, 0), (0, 50, 0)]
+    after, before = (
+        np.abs([mean_near(volume, place, 4) for place in places])
+        for volume in (cbctmar.reconstruct(scan, voxel=1.5, scatter=setting) for setting in ("auto", "off"))
+    )
+    assert after.max() <= before.max() and after.mean() <= before.mean()
 
 
 def test_monte_carlo_scatter_goes_and_a_given_water_still_holds():

@@ -35,7 +35,10 @@ _PAIRS = 30_000
 _PAIRS_THAT_COUNT = 500  # Tissue varies over many voxels, so more pairs say no more.
 _ALIKE = 1.5  # Times the spread of the pairs within one tissue.
 _EVENEST = 0.0015  # No tissue is more even than this.
-_FAINTEST = 0.005  # A calibrated CT may miss water by as much, so a fainter shading is left.
+# The correction fades in between these shadings. A fainter one cannot tell scatter from hardening, and the
+# wrong one of the two does more harm behind metal than the shading does.
+_FAINT, _PLAIN = 0.015, 0.025
+_WORTH_A_COPY = 0.005  # A calibrated CT may miss water by as much.
 _BY_CHANCE = 2  # Perfect views of anatomy show a shading of up to so many times its own unevenness.
 
 
@@ -75,14 +78,15 @@ def fit_cupping(small: Miniature, water_beyond: float | None, progress: Progress
         strengths = _stepped(small, strengths, unknowns[: len(_USUAL)] - strengths)
         unknowns[: len(_USUAL)] = strengths
         shading = float((calm[:, : len(_USUAL)] @ strengths).std())
-        if shading < _FAINTEST / 2 and distances != _DISTANCES[0]:
+        if shading < _FAINT / 2 and distances != _DISTANCES[0]:
             return None
 
     # The correction fades in, so that two like scans are never treated very differently.
     level = _smoothed([stretched], tissue, _CALM)  # Noise is not unevenness.
     unevenness = max(float(np.median(np.abs(np.log(level[first] / level[second])))), _EVENEST)
     trust = float(np.clip(shading / unevenness - _BY_CHANCE, 0, 1))
-    if trust * shading < _FAINTEST:
+    trust *= float(np.interp(shading, (_FAINT, _PLAIN), (0, 1)))
+    if trust * shading < _WORTH_A_COPY:
         return None
     return Cupping(_balanced(small, trust * strengths)[0], trust * shading)
 
