@@ -15,7 +15,7 @@ from cbctmar.geometry import Geometry
 from cbctmar.methods import make_projector
 from cbctmar.tomography.field_of_view import fan_angles
 
-WATER, GLARE = 0.02, 0.01
+WATER, GLARE = 0.02, 0.02
 
 
 def water_cylinder(radius: float, size_name: str) -> cbctmar.Scan:

@@ -41,7 +41,7 @@ class Correction:
         """A corrected copy of line integrals [..., row, column], of which the part in `box` is lit."""
         out = self.scatter_share(views, geometry, box)
         np.log(np.subtract(1, out, out=out), out=out)
-        _linearise(views.ravel(), out.ravel(), *np.float32([self.air, self.hardening, self.scale]))
+        _linearise(views.ravel(), out.ravel(), *map(np.float32, (self.air, self.hardening, self.scale)))
         return out
 
     def scatter_share(
