@@ -9,6 +9,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from .arrays import as_numpy, like
+from .calibration.shading import looks_for_scatter, without_scatter
 from .errors import InputError
 from .images import blank_image
 from .methods import WINDOWS, MethodOptions, make_inpainter, make_projector, make_segmenter
@@ -34,6 +35,7 @@ def reconstruct(
     size: Sequence[int] | None = None,
     center: Sequence[float] | None = None,
     window: str = WINDOWS[0],
+    scatter: str = "auto",
     backend: str = "auto",
     progress: Progress = silent,
     report: dict[str, Any] | None = None,
@@ -44,7 +46,8 @@ def reconstruct(
     hold the field of view. A `report` that is passed in is filled with the settings, estimates and times.
     """
     report = {} if report is None else report
-    grid = planned_grid(scan, voxel, size, center, bytes_per_voxel=4, stacks=0)
+    grid = planned_grid(scan, voxel, size, center, bytes_per_voxel=4, stacks=looks_for_scatter(scan, scatter))
+    scan = without_scatter(scan, scatter, report, progress)
     job = Imaging(scan, grid, window, make_projector(backend), report)
     with timed(report, "reconstruct"):
         return _on_best_device(
@@ -109,6 +112,7 @@ def correct(
     size: Sequence[int] | None = None,
     center: Sequence[float] | None = None,
     window: str = WINDOWS[0],
+    scatter: str = "auto",
     backend: str | None = None,
     options: MethodOptions | None = None,
     progress: Progress = silent,
@@ -132,7 +136,8 @@ def correct(
     if trace is not None and given_metal is not None:
         raise InputError("Give either the metal's trace or its mask, not both.")
     trace = None if trace is None else _checked_trace(trace, scan)
-    grid = planned_grid(scan, voxel, size, center, bytes_per_voxel=9, stacks=0.5)
+    stacks = 0.5 + looks_for_scatter(scan, scatter)
+    grid = planned_grid(scan, voxel, size, center, bytes_per_voxel=9, stacks=stacks)
     mask = None if given_metal is None else mask_on(blank_image(grid, sitk.sitkUInt8), given_metal)
     report: dict[str, Any] = {
         "segmenter": segmenter if trace is None and mask is None else "given",
@@ -142,6 +147,7 @@ def correct(
         "match_noise": options.match_noise,
     }
     with timed(report, "prepare"):
+        scan = without_scatter(scan, scatter, report, progress)
         steps = Correction(
             marks=make_segmenter(segmenter, options) if trace is None else trace,
             given_metal=mask,
