@@ -95,8 +95,11 @@ class Correction:
             for unchanged in (slice(changed.start), slice(changed.stop, None)):
                 after.voxels[unchanged] = before.voxels[unchanged]
         with timed(report, "reinsert"):
-            put_back(as_tensor(after.voxels), as_tensor(before.voxels), metal, job)
-            volume, uncorrected, mask = after.finished(), before.finished(), self._mask(metal)
+            mask = job.blank(sitk.sitkUInt8)
+            put_back(
+                as_tensor(after.voxels), as_tensor(before.voxels), voxels_of(mask).view(bool), metal, job
+            )
+            volume, uncorrected, mask = after.finished(), before.finished(), self._reported(mask)
             if self.frequency_split:
                 split_frequencies(after.voxels, before.voxels, voxels_of(mask).view(bool), job.grid)
         volume.SetMetaData("cbctmar.method", f"MAR: {report['segmenter']} trace, {report['inpainter']} fill")
@@ -123,12 +126,9 @@ class Correction:
         progress = renamed(self.progress, "Reconstructing", start, start + 0.5)
         return self.job.volume(views, progress, slices=slices, slab_bytes=SLAB_BYTES // 2)  # Two are held.
 
-    def _mask(self, metal: Metal) -> sitk.Image:
-        mask = self.job.blank(sitk.sitkUInt8)
+    def _reported(self, mask: sitk.Image) -> sitk.Image:
         if self.given_metal is not None:
             voxels_of(mask)[...] = self.given_metal
-        else:
-            outline(voxels_of(mask).view(bool), metal, self.job)
         voxels = int(np.count_nonzero(sitk.GetArrayViewFromImage(mask)))
         self.report["metal_mm3"] = round(voxels * math.prod(self.job.grid.spacing), 1)
         return mask
@@ -137,4 +137,6 @@ class Correction:
         with timed(self.report, "reconstruct"):
             image = self.job.volume(scan.views, self.progress).finished()
         warn(self.report, reason)
-        return Result(image, sitk.Image(image), self._mask(metal), as_numpy(trace), self.report)
+        mask = self.job.blank(sitk.sitkUInt8)
+        outline(voxels_of(mask).view(bool), metal, self.job)
+        return Result(image, sitk.Image(image), self._reported(mask), as_numpy(trace), self.report)

@@ -20,7 +20,7 @@ from ..tomography.shadows import heights_reached
 from . import tuning
 from .fitting import fitted
 from .model import Metal, Piece
-from .neighbours import blurred, thick_parts
+from .neighbours import blurred, ramp, thick_parts
 from .networks import Networks
 from .subsets import subsets
 from .working import Views
@@ -47,9 +47,9 @@ def find_metal(views: Views, marks: Tensor, networks: Networks, progress: Progre
         return Metal()
     holes = with_margin(marks, 1)
     filled = interpolate(views.measured, holes)
-    near = _near(views, marks, filled, networks.shaper)
+    near, drawn = _near(views, marks, filled, networks.shaper)
     progress("Fitting the metal", 0.4)
-    start = Metal([*near, *_far(views, holes, near)])
+    start = Metal([*near, *_far(views, holes, near)], drawn=drawn)
     report = renamed(progress, "Fitting the metal", 0.4, 1)
     return fitted(start, subsets(views, filled, holes), views.water, tuning.STEPS, report)
 
@@ -61,20 +61,21 @@ def is_mostly_metal(views: Views, trace: Tensor) -> bool:
     return bool(filled.clamp(min=0).sum() < tuning.LEAST_ANATOMY * views.measured[few].clamp(min=0).sum())
 
 
-def _near(views: Views, marks: Tensor, filled: Tensor, shaper: nn.Module) -> list[Piece]:
-    """The hull of the marks in the field of view, with the shape that the network sees in it."""
+def _near(views: Views, marks: Tensor, filled: Tensor, shaper: nn.Module) -> tuple[list[Piece], list[Piece]]:
+    """The hull of the marks in the field of view with a first shape in it, and the network's part of that."""
     few, grid = views.some(tuning.FIRST_LOOK_VIEWS), prior_grid(marks, views.geometry, truncated=True)
     operator = Operator(views.geometry, grid, views.projector)
     hidden = operator[few].hidden(marks[few])
     hull = (hidden > tuning.HULL) & ~_beyond(grid, grid.bounds[1][0], hidden)
     if not (box := bounding_box(hull, _CONTEXT)):
-        return []
+        return [], []
     operator = operator.on_voxels(box)
     volumes = [operator.fdk(stack) / views.water for stack in (views.measured, filled)]
     share = run_in_slabs(shaper, [*volumes, hidden[box]]).sigmoid_()
-    share = share.sub_(tuning.DOUBT).div_(1 - 2 * tuning.DOUBT).clamp_(0, 1)
+    share = ramp(share, *tuning.BELIEF) * hull[box]
+    drawn = Piece(operator.grid, share, share > 0).split()
     share.masked_fill_(thick_parts(hidden[box] > tuning.BULK_HULL, tuning.BULK_MM / grid.spacing[0]), 1)
-    return Piece(operator.grid, share * hull[box] * (tuning.STEEL * views.water), hull[box]).split()
+    return Piece(operator.grid, share * (tuning.STEEL * views.water), hull[box]).split(), drawn
 
 
 def _far(views: Views, holes: Tensor, near: list[Piece]) -> list[Piece]:

@@ -11,7 +11,7 @@ from ..runtime.progress import Progress, silent, tracked
 from . import tuning
 from .curve import Curve
 from .model import Metal, Piece
-from .neighbours import blurred, labelled, local_max
+from .neighbours import blurred, labelled, local_max, ramp
 from .subsets import Subset
 
 
@@ -32,7 +32,7 @@ def fitted(
 def _with_curve(metal: Metal, subset: Subset) -> Metal:
     shadow = metal.shadow(subset).take(subset.index)
     curve, scale = metal.curve.fitted(shadow, subset.rays, float(subset.means[0]))
-    return Metal([replace(piece, mu=piece.mu * scale) for piece in metal.pieces], curve)
+    return replace(metal, pieces=[replace(piece, mu=piece.mu * scale) for piece in metal.pieces], curve=curve)
 
 
 def _with_alloys(metal: Metal, turns: Iterator[Subset], water: float) -> Metal:
@@ -58,12 +58,13 @@ def _with_voxels(metal: Metal, turns: Iterator[Subset], steps: int, water: float
     A ray's misfit goes mostly to the metal that already lies on it, so that little haze is spread.
     """
     subset, grids = next(turns), metal.grids
-    shares = [p.free * (tuning.ELSEWHERE + blurred(p.solid(water).float())) for p in metal.pieces]
+    steel = tuning.STEEL * water
+    shares = [p.free * (tuning.ELSEWHERE + blurred(p.mu / steel).clamp_(max=1)) for p in metal.pieces]
     weight = _pull(metal.curve, metal.shadow(subset), subset)[1] + tuning.DAMPING
     bounds = subset.back(weight * subset.projected(shares, grids), grids)
     rates = [share * (bound > 0) / (bound + 1e-9) for share, bound in zip(shares, bounds, strict=True)]
     # Those rates hold only while opaque rays stay opaque, so no step may be large.
-    limits = [tuning.LARGEST_STEP * local_max(p.mu, 2).clamp_(min=tuning.STEEL * water) for p in metal.pieces]
+    limits = [tuning.LARGEST_STEP * local_max(p.mu, 2).clamp_(min=steel) for p in metal.pieces]
     now = ahead = mean = [piece.mu for piece in metal.pieces]
     for step in range(steps):
         subset = next(turns)
@@ -82,15 +83,11 @@ def _pull(curve: Curve, shadow: Tensor, subset: Subset) -> tuple[Tensor, Tensor]
     model, implied = curve(shadow.take(subset.index), rays), curve(curve.inverse(rays), rays)
     slope = torch.maximum(model.slope, implied.slope)
     counts = torch.maximum(
-        _ramp(model.clear, *tuning.MODEL_CLEAR), _ramp(implied.clear, *tuning.MEASURED_CLEAR)
+        ramp(model.clear, *tuning.MODEL_CLEAR), ramp(implied.clear, *tuning.MEASURED_CLEAR)
     )
     weight = counts * slope * (1 + tuning.EDGE_SLOPE**2) / (slope**2 + tuning.EDGE_SLOPE**2)
     pull = shadow.clamp(max=tuning.OUTSIDE).put_(subset.index, weight * (model.added - rays.added))
     return pull, subset.stack(weight * slope, 1.0)
-
-
-def _ramp(values: Tensor, low: float, high: float) -> Tensor:
-    return ((values - low) / (high - low)).clamp_(0, 1)
 
 
 def _trimmed(metal: Metal, water: float, *, metal_only: bool) -> Metal:
@@ -102,18 +99,7 @@ def _trimmed(metal: Metal, water: float, *, metal_only: bool) -> Metal:
     for piece in metal.pieces:
         kept = piece.mu > 0 if piece.far else piece.solid(tuning.FAINTEST * water)
         if metal_only:
-            kept &= _like_metal(piece, water)
+            kept &= piece.like_metal(water)
         rimmed = local_max(kept) & piece.free
         pieces += replace(piece, mu=piece.mu * rimmed, free=local_max(rimmed) & piece.free).split()
     return replace(metal, pieces=pieces)
-
-
-def _like_metal(piece: Piece, water: float) -> Tensor:
-    """The voxels in or beside what is dense, or as thin as a wire, once the noise is smoothed away."""
-    smooth = blurred(piece.mu / water)
-    if piece.far:
-        return local_max(smooth > tuning.FAR_FAINTEST)
-    least = max(tuning.FAINTEST, tuning.WIRE_MM2 / piece.grid.spacing[0] ** 2)
-    wire = (smooth > least) & (blurred(smooth, tuning.WIRE_BLURS) < tuning.WIRE_SHARE * smooth)
-    core = (smooth > tuning.DENSE) | wire
-    return local_max(core) | (local_max(core, 3) & (smooth > tuning.SKIRT * local_max(smooth, 3)))

@@ -16,7 +16,7 @@ from ..resampling import coarser
 from ..tomography.operator import Box
 from . import tuning
 from .curve import Curve
-from .neighbours import labelled, local_max
+from .neighbours import blurred, labelled, local_max
 from .subsets import Subset
 
 _BLOCK = 8
@@ -43,6 +43,16 @@ class Piece:
         labels, boxes = labelled(solid)
         stands_out = solid & (self.mu > tuning.SURFACE * local_max(beside, tuning.HALO_VOXELS - 1))
         return (labels[stands_out].bincount(minlength=len(boxes) + 1) > 0)[labels]
+
+    def like_metal(self, water: float) -> Tensor:
+        """The voxels in or beside what is dense, or as thin as a wire, once the noise is smoothed away."""
+        smooth = blurred(self.mu / water)
+        if self.far:
+            return local_max(smooth > tuning.FAR_FAINTEST)
+        least = max(tuning.FAINTEST, tuning.WIRE_MM2 / self.grid.spacing[0] ** 2)
+        wire = (smooth > least) & (blurred(smooth, tuning.WIRE_BLURS) < tuning.WIRE_SHARE * smooth)
+        core = (smooth > tuning.DENSE) | wire
+        return local_max(core) | (local_max(core, 3) & (smooth > tuning.SKIRT * local_max(smooth, 3)))
 
     def split(self) -> list[Piece]:
         """Smaller boxes round the free voxels, so that no time goes into the space between implants."""
@@ -75,10 +85,11 @@ class Piece:
 
 @dataclass(frozen=True, eq=False)
 class Metal:
-    """The pieces add up. With none, there is no metal."""
+    """The pieces add up. With none, there is no metal. `drawn` is the shape that the network saw."""
 
     pieces: Sequence[Piece] = ()
     curve: Curve = Curve()  # noqa: RUF009
+    drawn: Sequence[Piece] = ()
 
     @property
     def grids(self) -> list[Grid]:

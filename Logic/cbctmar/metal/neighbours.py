@@ -11,6 +11,11 @@ from ..arrays import as_numpy, as_tensor
 from ..boxes import bounding_box
 
 
+def ramp(values: Tensor, low: float, high: float) -> Tensor:
+    """From 0 at `low` to 1 at `high`."""
+    return ((values - low) / (high - low)).clamp_(0, 1)
+
+
 def local_max(values: Tensor, reach: int = 1, axes: Iterable[int] = (0, 1, 2)) -> Tensor:
     """The largest value within `reach` along each axis. It grows a boolean mask."""
     for axis in [*axes] * reach:
@@ -35,7 +40,9 @@ def thick_parts(mask: Tensor, radius: float) -> Tensor:
     """All that a ball of so many voxels can cover while it stays inside a mask."""
     thick = np.zeros(mask.shape, bool)
     if box := bounding_box(~local_max(~mask, int(radius / 2)), int(radius) + 1):
-        centres = ndimage.distance_transform_edt(np.pad(as_numpy(mask[box]), ((0, 0), (1, 1), (1, 1)))) > radius
+        centres = (
+            ndimage.distance_transform_edt(np.pad(as_numpy(mask[box]), ((0, 0), (1, 1), (1, 1)))) > radius
+        )
         if centres.any():
             thick[box] = ndimage.distance_transform_edt(~centres[:, 1:-1, 1:-1]) <= radius
     return as_tensor(thick, mask.device)

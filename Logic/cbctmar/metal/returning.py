@@ -45,23 +45,31 @@ def restore_views(filled: Tensor, metal: Metal, subsets: Sequence[Subset]) -> No
         filled[subset.which].put_(subset.index, unexplained / (1 + (nearby / tuning.FAINT) ** 4), True)
 
 
-def put_back(hu: Tensor, uncorrected: Tensor, metal: Metal, job: Imaging) -> None:
-    """Add the metal to a volume.
+def put_back(hu: Tensor, uncorrected: Tensor, mask: np.ndarray, metal: Metal, job: Imaging) -> None:
+    """Add the metal to a volume, and mark it in `mask`.
 
-    No ray measures the inside of bulky metal, and its shape there is a guess. So it is made even at its
-    uncorrected mean, and a wrong guess is no further from the truth than before.
+    Opaque rays leave parts of a shape open. So the fitted attenuation returns where the network saw metal
+    too, and elsewhere nothing gets brighter than it was. Bulky metal, whose inside no ray measures, is made
+    even at its uncorrected mean.
     """
+    to_hu, faintest = 1000 / job.water, tuning.FAINTEST * job.water
     for piece, box in _seen(metal, job):
-        added = 1000 / job.water * piece.mu
-        solid = piece.solid(tuning.FAINTEST * job.water)
+        shown, solid = (uncorrected[box] - hu[box]).clamp_(min=0) / to_hu, piece.solid(faintest)
         if thick_parts(solid, tuning.BULK_MM / piece.grid.spacing[0]).any():
-            level = (uncorrected[box] - hu[box])[solid].mean()
-            added = level * (added / local_max(added).clamp(min=1)).masked_fill_(solid, 1)
-        hu[box] += added
+            mu = shown[solid].mean() * (piece.mu / local_max(piece.mu).clamp(min=faintest)).masked_fill_(
+                solid, 1
+            )
+        else:
+            agreed = local_max(Metal(metal.drawn).share(piece.grid, hu.device) > 0)
+            mu = piece.mu.where(agreed, piece.mu.minimum(local_max(shown)))
+            solid &= replace(piece, mu=mu).like_metal(job.water)
+            mu /= (local_max(mu, 2) / (tuning.BRIGHTEST * job.water)).clamp_(min=1)
+        hu[box] += to_hu * mu
+        mask[box] |= as_numpy(solid)
 
 
 def outline(mask: np.ndarray, metal: Metal, job: Imaging) -> None:
-    """Mark the voxels that are mostly metal."""
+    """Mark the metal, for a volume that is left uncorrected."""
     for piece, box in _seen(metal, job):
         mask[box] |= as_numpy(piece.solid(tuning.FAINTEST * job.water))
 

@@ -29,8 +29,8 @@ STEPS, FINE_STEPS = (8, 12), (16,)
 """The steps of each round at the working size and at the output's. Each round starts with the curve."""
 LEVEL_STEPS = 3
 """Steps that scale each object as a whole, which finds its alloy."""
-DOUBT = 0.3
-"""The network's shape is cut at this share. No ray could remove a haze that it left inside a crown."""
+BELIEF = 0.4, 0.7
+"""The network's shape is sharpened between these. No ray could remove a haze that it left inside a crown."""
 BULK_MM, BULK_HULL = 7.0, 0.95
 """What is hidden in this share of the views, and thicker in radius than a tooth, starts as solid metal.
 If it is not, rays get through and the fit says so. If none do, the network cannot tell either."""
@@ -38,7 +38,7 @@ STEEL = 20.0
 """The attenuation with which all metal starts."""
 EDGE_SLOPE = 0.3
 """Where the curve is steeper than this, the voxels' coarseness limits a ray's precision, not its noise."""
-ELSEWHERE = 0.05
+ELSEWHERE = 0.02
 """How readily an empty voxel takes up a misfit, beside one of metal."""
 LARGEST_STEP = 0.1
 """Of the metal nearby."""
@@ -74,3 +74,5 @@ MISSED = 0.1
 """A pixel is added to the trace from this line integral of metal on, if it is about as dark as that."""
 FAINT = 0.7
 """Below this line integral, metal casts few streaks, and the rays keep all that it does not explain."""
+BRIGHTEST = 28.0
+"""Denser metal is scaled down to this. No ray could measure more, and with the tissue it fits in 16 bits."""
