@@ -74,6 +74,9 @@ class PriorSearch:
         self._fill_from(self._prior)
 
     def around(self, metal: Metal, voxels: int) -> Box | None:
+        """The box round the metal. Metal outside the field hides edges all over it."""
+        if any(piece.far for piece in metal.pieces):
+            return WHOLE
         return bounding_box(metal.share(self._operator.grid, self.filled.device) > 0.3, voxels)
 
     def _fill_from(self, prior: Tensor) -> None:

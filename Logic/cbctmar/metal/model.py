@@ -16,7 +16,7 @@ from ..resampling import coarser
 from ..tomography.operator import Box
 from . import tuning
 from .curve import Curve
-from .neighbours import blurred, labelled, local_max
+from .neighbours import blurred, labelled, local_max, thick_parts
 from .subsets import Subset
 
 _BLOCK = 8
@@ -53,6 +53,11 @@ class Piece:
         wire = (smooth > least) & (blurred(smooth, tuning.WIRE_BLURS) < tuning.WIRE_SHARE * smooth)
         core = (smooth > tuning.DENSE) | wire
         return local_max(core) | (local_max(core, 3) & (smooth > tuning.SKIRT * local_max(smooth, 3)))
+
+    def bulk(self, water: float) -> Tensor:
+        """The voxels inside thick metal, which the fit leaves dim and uneven."""
+        smooth = blurred(self.mu) > tuning.BULK_FAINTEST * water
+        return thick_parts(~local_max(~smooth), tuning.BULK_MM / self.grid.spacing[0])
 
     def split(self) -> list[Piece]:
         """Smaller boxes round the free voxels, so that no time goes into the space between implants."""

@@ -15,7 +15,7 @@ from ..tomography.operator import Box
 from . import tuning
 from .fitting import fitted
 from .model import Metal, Piece
-from .neighbours import local_max, thick_parts
+from .neighbours import local_max
 from .subsets import Subset
 from .working import Views
 
@@ -55,7 +55,8 @@ def put_back(hu: Tensor, uncorrected: Tensor, mask: np.ndarray, metal: Metal, jo
     to_hu, faintest = 1000 / job.water, tuning.FAINTEST * job.water
     for piece, box in _seen(metal, job):
         shown, solid = (uncorrected[box] - hu[box]).clamp_(min=0) / to_hu, piece.solid(faintest)
-        if thick_parts(solid, tuning.BULK_MM / piece.grid.spacing[0]).any():
+        if (bulk := piece.bulk(job.water)).any():
+            solid |= bulk
             mu = shown[solid].mean() * (piece.mu / local_max(piece.mu).clamp(min=faintest)).masked_fill_(
                 solid, 1
             )

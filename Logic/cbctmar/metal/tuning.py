@@ -34,6 +34,8 @@ BELIEF = 0.4, 0.7
 BULK_MM, BULK_HULL = 7.0, 0.95
 """What is hidden in this share of the views, and thicker in radius than a tooth, starts as solid metal.
 If it is not, rays get through and the fit says so. If none do, the network cannot tell either."""
+BULK_FAINTEST = 1.0
+"""Opaque rays ask for no more than this, once it is smoothed, inside thick metal with a bright rim."""
 STEEL = 20.0
 """The attenuation with which all metal starts."""
 EDGE_SLOPE = 0.3

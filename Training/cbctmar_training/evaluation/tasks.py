@@ -152,7 +152,10 @@ class _Run:
         state = "lesions" if recipe.lesions else "intact"
         self.sheet.add_slice(case, "reference", case.reference)
         true = lesion_contrasts(case.reference, case.grid)
-        for method, hu in [("uncorrected", case.uncorrected), *(each[:2] for each in self._corrections(case))]:
+        for method, hu in [
+            ("uncorrected", case.uncorrected),
+            *(each[:2] for each in self._corrections(case)),
+        ]:
             self.sheet.add_slice(case, method, hu)
             pair = self.contrasts.setdefault((recipe.material, method), {})
             pair |= {state: lesion_contrasts(hu, case.grid), f"true_{state}": true}
