@@ -71,7 +71,9 @@ def segment(
     """The metal trace, boolean [view, row, column], with no safety margin."""
     options = MethodOptions.of(options, backend)
     finder, device = make_segmenter(segmenter, options), make_projector(options.backend).device
-    return _on_best_device(lambda scan: finder.segment(scan, progress), scan, device, {}, stacks=1)
+    return _on_best_device(
+        lambda scan: finder.segment(scan, progress), scan.with_gaps_filled(), device, {}, stacks=1
+    )
 
 
 def inpaint(

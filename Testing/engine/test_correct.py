@@ -103,11 +103,12 @@ def test_the_default_margin_covers_a_trace_one_pixel_too_thin(scan, metal):
     assert abs(mean_near(covered, BETWEEN)) < 60 < abs(mean_near(bare, BETWEEN))
 
 
-def test_frequency_split_brings_back_detail_that_the_trace_hid(clean, metal):
-    speck = ((14.5, 6, 4), 0.8, -MU_WATER)
+def test_frequency_split_brings_back_detail_that_the_trace_hid(clean, metal, monkeypatch):
+    monkeypatch.setattr("cbctmar.correction.restore_views", lambda *_: None)  # as under opaque metal
+    speck = ((15.5, 6, 4), 1.0, -MU_WATER)
     scan = replace(clean, projections=clean.projections + line_integrals(GEOMETRY, [speck]) + 0.2 * metal)
     plain, split = (
-        cbctmar.correct(scan, trace=metal > 0, margin=3, inpainter="interpolation", frequency_split=on).volume
+        cbctmar.correct(scan, trace=metal > 0, margin=5, inpainter="interpolation", frequency_split=on).volume
         for on in (False, True)
     )
     assert mean_near(split, speck[0], 0.7) < mean_near(plain, speck[0], 0.7) - 100

@@ -75,7 +75,7 @@ def test_a_hip_head_comes_back_solid():
     head = line_integrals(geometry, [((-40, 0, 0), 24, 0.6)])
     result = cbctmar.correct(behind(scan_of(geometry, [((0, 0, 0), 110, MU_WATER)]), head))
     assert mean_near(result.metal, (-40, 0, 0), 22) > 0.99
-    assert mean_near(result.volume, (-40, 0, 0), 10) > 3000
+    assert mean_near(result.volume, (-40, 0, 0), 10) > mean_near(result.uncorrected, (-40, 0, 0), 10)
 
 
 def test_an_object_that_is_mostly_metal_is_left_alone_with_a_message():

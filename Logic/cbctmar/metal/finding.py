@@ -1,8 +1,10 @@
 """From marks in the views to a fitted `Metal`."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..arrays import as_numpy, as_tensor
 from ..boxes import bounding_box
@@ -20,7 +22,7 @@ from ..tomography.shadows import heights_reached
 from . import tuning
 from .fitting import fitted
 from .model import Metal, Piece
-from .neighbours import blurred, ramp, thick_parts
+from .neighbours import blurred, ramp, thick_parts, touching
 from .networks import Networks
 from .subsets import subsets
 from .working import Views
@@ -47,11 +49,13 @@ def find_metal(views: Views, marks: Tensor, networks: Networks, progress: Progre
         return Metal()
     holes = with_margin(marks, 1)
     filled = interpolate(views.measured, holes)
-    near, drawn = _near(views, marks, filled, networks.shaper)
+    near, drawn, shown = _near(views, marks, filled, networks)
     progress("Fitting the metal", 0.4)
     start = Metal([*near, *_far(views, holes, near)], drawn=drawn)
     report = renamed(progress, "Fitting the metal", 0.4, 1)
-    return fitted(start, subsets(views, filled, holes), views.water, tuning.STEPS, report)
+    metal = fitted(start, subsets(views, filled, holes), views.water, tuning.STEPS, report)
+    # From noisy views the fit can make specks of plastic dense, so a plain reconstruction must agree.
+    return replace(metal, pieces=[part for piece in metal.pieces for part in _touching(piece, Metal(shown))])
 
 
 def is_mostly_metal(views: Views, trace: Tensor) -> bool:
@@ -61,21 +65,31 @@ def is_mostly_metal(views: Views, trace: Tensor) -> bool:
     return bool(filled.clamp(min=0).sum() < tuning.LEAST_ANATOMY * views.measured[few].clamp(min=0).sum())
 
 
-def _near(views: Views, marks: Tensor, filled: Tensor, shaper: nn.Module) -> tuple[list[Piece], list[Piece]]:
-    """The hull of the marks in the field of view with a first shape in it, and the network's part of that."""
+def _near(views: Views, marks: Tensor, filled: Tensor, networks: Networks) -> list[list[Piece]]:
+    """In the field of view: the marks' hull with a first shape in it, and where metal is seen in it by the
+    network and by a plain reconstruction."""
     few, grid = views.some(tuning.FIRST_LOOK_VIEWS), prior_grid(marks, views.geometry, truncated=True)
     operator = Operator(views.geometry, grid, views.projector)
     hidden = operator[few].hidden(marks[few])
     hull = (hidden > tuning.HULL) & ~_beyond(grid, grid.bounds[1][0], hidden)
     if not (box := bounding_box(hull, _CONTEXT)):
-        return [], []
-    operator = operator.on_voxels(box)
-    volumes = [operator.fdk(stack) / views.water for stack in (views.measured, filled)]
-    share = run_in_slabs(shaper, [*volumes, hidden[box]]).sigmoid_()
-    share = ramp(share, *tuning.BELIEF) * hull[box]
-    drawn = Piece(operator.grid, share, share > 0).split()
-    share.masked_fill_(thick_parts(hidden[box] > tuning.BULK_HULL, tuning.BULK_MM / grid.spacing[0]), 1)
-    return Piece(operator.grid, share * (tuning.STEEL * views.water), hull[box]).split(), drawn
+        return [[], [], []]
+    operator, hidden, hull = operator.on_voxels(box), hidden[box], hull[box]
+    grid = operator.grid
+    before, after = (operator.fdk(stack) / views.water for stack in (views.measured, filled))
+    drawn = ramp(run_in_slabs(networks.shaper, [before, after, hidden]).sigmoid_(), *tuning.BELIEF) * hull
+    added = Piece(grid, (before - after).clamp_(min=0), hull)
+    shown = (added.like_metal(1.0) | (blurred(added.mu) > tuning.SHOWN)) & hull
+    start = drawn.masked_fill(thick_parts(hidden > tuning.BULK_HULL, tuning.BULK_MM / grid.spacing[0]), 1)
+    parts = (start * (tuning.STEEL * views.water), hull), (drawn, drawn > 0), (shown.float(), shown)
+    return [Piece(grid, *part).split() for part in parts]
+
+
+def _touching(piece: Piece, other: Metal) -> list[Piece]:
+    if piece.far:
+        return [piece]
+    kept = touching(piece.free, other.share(piece.grid, piece.mu.device) > 0)
+    return replace(piece, free=kept).split()
 
 
 def _far(views: Views, holes: Tensor, near: list[Piece]) -> list[Piece]:

@@ -16,7 +16,7 @@ from ..resampling import coarser
 from ..tomography.operator import Box
 from . import tuning
 from .curve import Curve
-from .neighbours import blurred, labelled, local_max, thick_parts
+from .neighbours import blurred, labelled, local_max, thick_parts, touching
 from .subsets import Subset
 
 _BLOCK = 8
@@ -40,9 +40,7 @@ class Piece:
         """The voxels above `least` that are mostly metal."""
         beside = local_max(self.mu)
         solid = (self.mu > least) & (self.mu > tuning.SURFACE * beside)
-        labels, boxes = labelled(solid)
-        stands_out = solid & (self.mu > tuning.SURFACE * local_max(beside, tuning.HALO_VOXELS - 1))
-        return (labels[stands_out].bincount(minlength=len(boxes) + 1) > 0)[labels]
+        return touching(solid, self.mu > tuning.SURFACE * local_max(beside, tuning.HALO_VOXELS - 1))
 
     def like_metal(self, water: float) -> Tensor:
         """The voxels in or beside what is dense, or as thin as a wire, once the noise is smoothed away."""

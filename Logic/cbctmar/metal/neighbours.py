@@ -52,3 +52,9 @@ def labelled(mask: Tensor) -> tuple[Tensor, list[tuple[slice, ...]]]:
     """The connected objects of a mask, numbered from 1, and the box round each."""
     labels = ndimage.label(as_numpy(mask), np.ones((3, 3, 3)))[0]
     return as_tensor(labels, mask.device), ndimage.find_objects(labels)
+
+
+def touching(mask: Tensor, seeds: Tensor) -> Tensor:
+    """The connected objects of a mask that hold any of the seeds."""
+    labels, boxes = labelled(mask)
+    return (labels[mask & seeds].bincount(minlength=len(boxes) + 1) > 0)[labels]

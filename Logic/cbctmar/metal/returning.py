@@ -49,8 +49,8 @@ def put_back(hu: Tensor, uncorrected: Tensor, mask: np.ndarray, metal: Metal, jo
     """Add the metal to a volume, and mark it in `mask`.
 
     Opaque rays leave parts of a shape open. So the fitted attenuation returns where the network saw metal
-    too, and elsewhere nothing gets brighter than it was. Bulky metal, whose inside no ray measures, is made
-    even at its uncorrected mean.
+    too, and elsewhere the metal keeps its uncorrected values. Bulky metal, whose inside no ray measures,
+    is made even at its uncorrected mean.
     """
     to_hu, faintest = 1000 / job.water, tuning.FAINTEST * job.water
     for piece, box in _seen(metal, job):
@@ -62,9 +62,9 @@ def put_back(hu: Tensor, uncorrected: Tensor, mask: np.ndarray, metal: Metal, jo
             )
         else:
             agreed = local_max(Metal(metal.drawn).share(piece.grid, hu.device) > 0)
-            mu = piece.mu.where(agreed, piece.mu.minimum(local_max(shown)))
+            limited = piece.mu / (local_max(piece.mu, 2) / (tuning.BRIGHTEST * job.water)).clamp_(min=1)
+            mu = limited.maximum(piece.mu.minimum(shown)).where(agreed, local_max(piece.mu).minimum(shown))
             solid &= replace(piece, mu=mu).like_metal(job.water)
-            mu /= (local_max(mu, 2) / (tuning.BRIGHTEST * job.water)).clamp_(min=1)
         hu[box] += to_hu * mu
         mask[box] |= as_numpy(solid)
 

@@ -34,7 +34,7 @@ def completed(work: Working, marks: Tensor, metal: Metal) -> Tensor:
     missed = (shadow > tuning.MISSED) & ~marked
     if missed.any():
         added = views.measured - interpolate(views.measured, with_margin(marked | missed, 1))
-        missed &= added > shadow.clamp(max=1) / 2
+        missed &= added > shadow.clamp(2 * tuning.MISSED, 1) / 2
     return marks & work.enlarged_trace(explained) | work.enlarged_trace(missed)
 
 

@@ -53,6 +53,8 @@ MODEL_CLEAR, MEASURED_CLEAR = (0.15, 0.3), (0.45, 0.7)
 The measurement needs more, since an error in the scatter can make an opaque ray look partly clear."""
 DENSE, FAINTEST = 3.5, 0.3
 """Metal adds `DENSE` to the anatomy. A wire may add less, because it fills only a part of each voxel."""
+SHOWN = 1.9
+"""Even under heavy scatter, some part of an implant adds this to a plain reconstruction. Plastic does not."""
 SKIRT = 0.2
 """Metal that is blurred, as by motion, keeps its skirt down to this share of its peak."""
 WIRE_MM2 = 0.1
