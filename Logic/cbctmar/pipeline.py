@@ -12,6 +12,7 @@ from .arrays import Array, as_numpy, like
 from .errors import InputError
 from .images import voxels_of
 from .methods import WINDOWS, Inpainter, MethodOptions, make_inpainter, make_projector, make_segmenter
+from .motion.correction import correct_motion
 from .reporting import NO_METAL, timed, warn
 from .result import Result
 from .runtime.gpu_memory import if_it_fits, make_room
@@ -33,6 +34,7 @@ _LARGEST_MARGIN = 50
 def reconstruct(
     scan: Scan,
     *,
+    motion: str = "auto",
     voxel: float | None = None,
     size: Sequence[int] | None = None,
     center: Sequence[float] | None = None,
@@ -45,9 +47,11 @@ def reconstruct(
 
     `voxel` and `center` (LPS) are in mm and `size` is (x, y, z) voxels; those left out are chosen to
     hold the field of view. A `report` that is passed in is filled with the settings, estimates and times.
+    `motion` is "auto", "on" or "off", as for `correct_motion`.
     """
     report = {} if report is None else report
     grid = planned_grid(scan, voxel, size, center, bytes_per_voxel=4, stacks=0)
+    scan = correct_motion(scan, motion, progress=progress, report=report)
     job = Imaging(scan, grid, window, make_projector(backend), report)
     with timed(report, "reconstruct"):
         return _on_best_device(
@@ -101,6 +105,7 @@ def correct(
     trace: np.ndarray | None = None,
     margin: int | None = None,
     frequency_split: bool = False,
+    motion: str = "auto",
     voxel: float | None = None,
     size: Sequence[int] | None = None,
     center: Sequence[float] | None = None,
@@ -133,6 +138,8 @@ def correct(
         "frequency_split": frequency_split,
         "match_noise": options.match_noise,
     }
+    scan = correct_motion(scan, motion, progress=progress, report=report)
+    geometry = scan.require_geometry()
     with timed(report, "prepare"):
         filler, shaper = make_inpainter(inpainter, options), load_network("metal-shape", role="metal shaper")
         job = Imaging(scan, grid, window, make_projector(options.backend), report)

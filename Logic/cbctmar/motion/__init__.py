@@ -1,0 +1,3 @@
+"""Rigid motion of the patient, found from the views and folded into their geometry."""
+
+MOTIONS = ("auto", "on", "off")
