@@ -11,7 +11,8 @@ from ..reporting import timed
 from ..runtime.progress import Progress, renamed, silent, tracked
 from ..scan import Scan
 from . import MOTIONS
-from .model import Model, NothingToFollow
+from .model import Model
+from .sketch import NothingToFollow, Sketch
 from .track import Track, as_patient_motion, posed
 from .views import FEWEST_ROWS, CoarseViews
 
@@ -35,14 +36,14 @@ class _Pass:
 # The coarse pass reaches far, and forgives misfit. The fine one has less error of its own, so it can give the
 # poses more freedom, and whatever still misfits by then is not moving with the anatomy.
 _COARSE = _Pass(across=48, count=110, steps=40, momentum=0.88, freedom=1, strictness=1)
-_FINE = _Pass(across=112, count=150, steps=22, momentum=0.85, freedom=6, strictness=2)
+_FINE = _Pass(across=104, count=130, steps=22, momentum=0.85, freedom=6, strictness=2)
 _FIRST_LOOK = replace(_COARSE, steps=14)
 _CHECK_ACROSS, _CHECK_COUNT = 96, 61  # Other pixels and mostly other views than the poses were fitted to.
 _PARALLAX_STEPS = 10  # It costs two projections, and changes little from step to step.
 
-# Falls in the misfit's logarithm. Still validation scans reach 0.01; a drift of 1 mm gives 0.04 at the first
-# look and 0.08 at the end.
-_WORTH_A_FIT, _CLEAR = 0.02, 0.04
+# Falls in the misfit's logarithm. Still validation scans stay below zero, and a drift of 1 mm passes 0.025.
+_WORTH_A_FIT, _CLEAR = 0.01, 0.02
+_HARM = 2.0  # A rise counts double, so that a part that kept still is not blurred to sharpen one that moved.
 _FEWEST_VIEWS = 30  # With fewer, a volume can be drawn to agree with wrong poses too.
 
 
@@ -97,7 +98,7 @@ def _poses(scan: Scan, insist: bool, progress: Progress) -> np.ndarray | None:
     model = Model(views, views.geometry)
     still = model.misfit
     _fit(model, track, _FIRST_LOOK, renamed(progress, _STEP, 0, 0.1))
-    if not insist and _gain(views, track.poses, still) < _WORTH_A_FIT:
+    if not insist and _gain(views, track.poses, still, _HARM) < _WORTH_A_FIT:
         return None
     _fit(model, track, _COARSE, renamed(progress, _STEP, 0.1, 0.3))
 
@@ -106,7 +107,8 @@ def _poses(scan: Scan, insist: bool, progress: Progress) -> np.ndarray | None:
     _fit(Model(views, track.next_geometry(views)), track, _FINE, renamed(progress, _STEP, 0.3, 0.9))
 
     views = CoarseViews(scan, across=_CHECK_ACROSS, count=_CHECK_COUNT)
-    gain = _gain(views, track.poses, Model(views, views.geometry).misfit)
+    views = views.without(Sketch(views, posed(views.geometry, track.poses[views.numbers])).metal_trace())
+    gain = _gain(views, track.poses, Model(views, views.geometry).misfit, 1 if insist else _HARM)
     return track.poses if gain > (0 if insist else _CLEAR) else None
 
 
@@ -119,11 +121,12 @@ def _fit(model: Model, track: Track, how: _Pass, progress: Progress) -> None:
         model.compare(track.next_geometry(model.views))
 
 
-def _gain(views: CoarseViews, poses: np.ndarray, still: np.ndarray) -> float:
+def _gain(views: CoarseViews, poses: np.ndarray, still: np.ndarray, harm: float) -> float:
     """How far the poses bring the misfit below `still`, that of a new model without them.
 
     This model is new too, so that both have had as many steps. A mean of logarithms gives every part of the
     patient the same say, however dense it is, so metal cannot outvote the anatomy.
     """
     moved = Model(views, posed(views.geometry, poses[views.numbers])).misfit
-    return float(np.mean(np.log(still / moved)))
+    fall = np.log(still / moved)
+    return float(np.mean(np.where(fall > 0, fall, harm * fall)))

@@ -7,10 +7,8 @@ views all the same. This one is kept non-negative and flat between its edges, so
 import numpy as np
 
 from ..geometry import Geometry
-from ..grid import Grid
-from ..tomography.cpu import CpuProjector
-from ..tomography.fdk import fdk
 from .kernels import flatten, pose_products
+from .sketch import PROJECTOR, NothingToFollow, Sketch
 from .views import CoarseViews
 
 # As shares of the object's usual attenuation.
@@ -21,15 +19,6 @@ _ROUNDS = 4  # Of flattening in each step, which goes on from where the last one
 _STEP = 1.25  # Of FDK's own, which the band-pass filter and the projectors' blur leave room for.
 _SETTLING_STEPS, _SETTLING_MOMENTUM = 4, 0.7  # Enough to take out FDK's own streaks and shading.
 _OUTLIER = 2.0  # A pixel counts half where the local squared misfit is this many times the median.
-_AIR = 0.1  # Of a view's largest value.
-# The volume's radius over the field's. What lies outside the field shades the views too.
-_REACH, _TRUNCATED_REACH = 1.1, 1.8
-
-_PROJECTOR = CpuProjector()  # The volumes are small, and so every backend gets the same poses.
-
-
-class NothingToFollow(Exception):
-    """The views show no object."""
 
 
 class Model:
@@ -37,18 +26,11 @@ class Model:
 
     def __init__(self, views: CoarseViews, geometry: Geometry) -> None:
         self.views = views
-        air = _AIR * np.median(views.values.max(axis=(1, 2)))
-        self._body = (views.values > air) & (views.inside > 0)
-        self._radius, self._grid = _extent(views, air)
-        x, y, _ = self._grid.axes()
-        self._within = np.hypot(x, y) < self._radius
-        first = fdk(views.values, geometry, self._grid, _PROJECTOR, window="hann", masked=False)
-        first *= self._within
-        self._usual = _median_by_mass(first[::2, ::2, ::2])
-        if not (self._usual > 0 and self._body.any()):
-            raise NothingToFollow
-        self._flow = np.zeros((3, *np.add(first.shape, 1)), np.float32)
-        self._volume = self._ahead = self._flattened(first, 2 * _ROUNDS)
+        sketch = Sketch(views, geometry)
+        self._grid, self._radius, self._within = sketch.grid, sketch.radius, sketch.within
+        self._usual = sketch.usual
+        self._flow = np.zeros((3, *np.add(self._grid.shape, 1)), np.float32)
+        self._volume = self._ahead = self._flattened(sketch.volume, 2 * _ROUNDS)
         self._moment: np.ndarray | None = None
         self.compare(geometry)
         for _ in range(_SETTLING_STEPS):
@@ -62,7 +44,7 @@ class Model:
         motion of its own keeps it from fitting.
         """
         self._geometry = geometry
-        self._projected = self.views.edges(_PROJECTOR.forward(self._ahead, self._grid, geometry))
+        self._projected = self.views.edges(PROJECTOR.forward(self._ahead, self._grid, geometry))
         self._residual = self.views.measured_edges - self._projected
         self._misfit = self.views.local_mean(self._residual**2 * self.views.inside) + np.float32(1e-12)
         limit = _OUTLIER * np.median(self.misfit[::7])
@@ -71,7 +53,7 @@ class Model:
     @property
     def misfit(self) -> np.ndarray:
         """The local mean of the squared residual, at the pixels behind the patient."""
-        return self._misfit[self._body]
+        return self._misfit[self.views.body]
 
     def improve(self, momentum: float) -> None:
         """Take one step towards the views, from the last comparison."""
@@ -79,7 +61,7 @@ class Model:
         scale = _STEP * np.pi / len(geometry) * np.mean(geometry.sod / geometry.sdd) ** 2 / views.voxel[0]
         # The root lets the volume draw an edge that it still lacks, which the poses should not yet follow.
         pull = views.edges_adjoint(np.sqrt(self._trust) * self._residual * (views.inside * np.float32(scale)))
-        moved = self._ahead + _PROJECTOR.back(pull, geometry, self._grid, radius=self._radius)
+        moved = self._ahead + PROJECTOR.back(pull, geometry, self._grid, radius=self._radius)
         volume = self._flattened(moved * self._within, _ROUNDS)
         self._volume, self._ahead = volume, volume + np.float32(momentum) * (volume - self._volume)
 
@@ -92,7 +74,7 @@ class Model:
         geometry, normal = self._geometry, self._geometry.normal
         if refresh or self._moment is None:
             x, y = (
-                _PROJECTOR.forward(self._ahead * place.astype(np.float32), self._grid, geometry)
+                PROJECTOR.forward(self._ahead * place.astype(np.float32), self._grid, geometry)
                 for place in self._grid.axes()[:2]
             )
             toward = normal.astype(np.float32)[:, :, None, None]
@@ -106,6 +88,8 @@ class Model:
         distance = -np.einsum("vi,vi->v", geometry.source, normal)
         weights, pixel = self._trust**strictness * self.views.inside, tuple(self.views.voxel[1:])
         own = pose_products(self._projected, self._moment, self._residual, weights, slopes, pixel, distance)
+        if not np.median(own[:, 0, 0]) > 0:
+            raise NothingToFollow
 
         pivot = geometry.source + distance[:, None] * normal
         to_space = np.zeros_like(own)
@@ -116,21 +100,3 @@ class Model:
 
     def _flattened(self, volume: np.ndarray, rounds: int) -> np.ndarray:
         return flatten(volume, self._flow, _FLATTENING * self._usual, _REAL_EDGE * self._usual, rounds)
-
-
-def _extent(views: CoarseViews, air: float) -> tuple[float, Grid]:
-    """The volume's radius, and a grid that holds it as far up and down as the rays go in the field."""
-    coverage = views.coverage
-    sides = np.percentile(views.values[:, :, [0, -1]], 90, axis=(0, 1))
-    truncated = (sides.min() if coverage.half_fan else sides.max()) > air
-    radius = min(coverage.radius * (_TRUNCATED_REACH if truncated else _REACH), 0.6 * coverage.sod)
-    heights = coverage.source_z + np.outer(coverage.slopes, coverage.sod + np.array([-1, 1]) * coverage.radius)
-    low, high = heights.min() - views.voxel[2], heights.max() + views.voxel[2]
-    return radius, Grid.covering((-radius, -radius, low), (radius, radius, high), voxel=views.voxel)
-
-
-def _median_by_mass(volume: np.ndarray) -> float:
-    """The attenuation that half of the mass is denser than: soft tissue's, in a patient."""
-    values = np.sort(volume.clip(min=0), axis=None)
-    mass = np.cumsum(values, dtype=np.float64)
-    return float(values[np.searchsorted(mass, mass[-1] / 2)])

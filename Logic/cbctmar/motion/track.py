@@ -67,8 +67,7 @@ class Track:
         """Take one step, given the `pose_equations` at `next_geometry`. `freedom` loosens every movement."""
         count, shapes = len(equations), self._shapes[views.numbers]
         curvature, pull = equations[:, :6, :6] / np.outer(self._units, self._units), equations[:, :6, 6]
-        scale = np.trace(curvature, axis1=1, axis2=2)
-        scale = count * np.median(scale[scale > 0])
+        scale = count * np.median(np.trace(curvature, axis1=1, axis2=2))
         curvature = curvature * (_CAUTION / scale) + _DAMPING / count * np.eye(6)
         pull = pull / (self._units * scale) + np.einsum("vij,vj->vi", curvature, self._ahead(views))
 

@@ -1,9 +1,12 @@
 """A scan's views at a coarse scale, and the filter through which they are compared with a volume."""
 
+from copy import copy
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
+from ..inpainting.interpolation import interpolate
 from ..runtime.progress import run_threaded
 from ..scan import Scan
 from ..tomography.field_of_view import Coverage
@@ -18,6 +21,7 @@ _FINEST = 0.5  # Finer detail than this is more than the voxels can draw.
 _BROADEST = 3.0  # Scatter, hardening and truncation are smoother than this.
 _NEIGHBOURHOOD = 2.0
 
+_AIR = 0.1  # Of a view's largest value.
 _RIM = 4  # Pixels. Filters and derivatives go wrong at the detector's edges.
 
 
@@ -56,12 +60,9 @@ class CoarseViews:
 
         coarse = replace(geometry, u=geometry.u * factors[1], v=geometry.v * factors[0], shape=values.shape[1:])
         values, self.geometry = squared_up(values, coarse)
-        self.values = np.ascontiguousarray(values)
         self.voxel = (factors * pitch)[[1 - up, 1 - up, up]]
 
         rows, columns = self.geometry.shape
-        self.inside = _away_from_ends(rows)[:, None] * _away_from_ends(columns)
-        """Each pixel's weight: 0 at the detector's edges and 1 within."""
         fine, broad, self._near = (
             (gaussian_matrix(rows, sigma), gaussian_matrix(columns, sigma))
             for sigma in (_FINEST, _BROADEST, _NEIGHBOURHOOD)
@@ -69,7 +70,22 @@ class CoarseViews:
         ramp = _root_of_ramp(columns)
         self._fine = fine[0], ramp @ fine[1]
         self._broad = fine[0] @ broad[0], ramp @ fine[1] @ broad[1]
+        self._hold(values, _away_from_ends(rows)[:, None] * _away_from_ends(columns))
+
+    def without(self, trace: np.ndarray) -> Self:
+        """The same views with a trace smoothed over, and given no weight."""
+        views = copy(self)
+        views._hold(interpolate(self.values, trace), self.inside * ~trace)
+        return views
+
+    def _hold(self, values: np.ndarray, inside: np.ndarray) -> None:
+        self.values = np.ascontiguousarray(values)
         self.measured_edges = self.edges(self.values)
+        self.inside = inside
+        """Each pixel's weight: 0 at the detector's edges and 1 within."""
+        self.air = _AIR * float(np.median(values.max(axis=(1, 2))))
+        self.body = (self.values > self.air) & (inside > 0)
+        """The pixels that lie behind the patient, and count."""
 
     def edges(self, views: np.ndarray) -> np.ndarray:
         """A band-pass filter. Applied twice, it includes FDK's ramp."""
