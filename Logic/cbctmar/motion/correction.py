@@ -10,9 +10,9 @@ from ..errors import InputError
 from ..reporting import timed
 from ..runtime.progress import Progress, renamed, silent, tracked
 from ..scan import Scan
-from . import MOTIONS
+from . import MOTIONS, NothingToFollow
 from .model import Model
-from .sketch import NothingToFollow, Sketch
+from .sketch import Sketch
 from .track import Track, as_patient_motion, posed
 from .views import FEWEST_ROWS, CoarseViews
 

@@ -28,7 +28,11 @@ def flatten(volume: np.ndarray, flow: np.ndarray, strength: float, edge: float, 
                     line[x] = max(given[x] + gained, f32(0))
         for z in range(depth if done < rounds else 0):
             for y in range(height):
-                up, back, side = flow[0, z + 1, y + 1, 1:], flow[1, z + 1, y + 1, 1:], flow[2, z + 1, y + 1, 1:]
+                up, back, side = (
+                    flow[0, z + 1, y + 1, 1:],
+                    flow[1, z + 1, y + 1, 1:],
+                    flow[2, z + 1, y + 1, 1:],
+                )
                 line, above, behind = out[z, y], out[min(z + 1, depth - 1), y], out[z, min(y + 1, height - 1)]
                 for x in range(width - 1):
                     dz, dy, dx = above[x] - line[x], behind[x] - line[x], line[x + 1] - line[x]
@@ -51,10 +55,10 @@ def pose_products(
 ) -> np.ndarray:
     """For each view, the 7 x 7 weighted products of the model's six derivatives and the residual.
 
-    The scanner shifts along, and turns about, the view's own axes: u, v and the normal, taken as right-handed,
-    from the point at `distance` before the source. `moment` is the projection of the volume times its depth
-    beyond that point, which gives the parallax. `slopes` are the rays' along u and v, and `pixel` is the pitch
-    at that point.
+    The scanner shifts along, and turns about, the view's own axes: u, v and the normal, taken as
+    right-handed, from the point at `distance` before the source. `moment` is the projection of the volume
+    times its depth beyond that point, which gives the parallax. `slopes` are the rays' along u and v, and
+    `pixel` is the pitch at that point.
     """
     views, rows, columns = model.shape
     products = np.zeros((views, 7, 7))
@@ -70,7 +74,11 @@ def pose_products(
                 flat_u, flat_v = (q[i, j + 2] - q[i, j]) * per_u, (q[i + 1, j + 1] - q[i - 1, j + 1]) * per_v
                 along_u, along_v = flat_u - deep_u / far, flat_v - deep_v / far
                 outward = far * (a * flat_u + b * flat_v)
-                terms[0, j + 1], terms[1, j + 1], terms[2, j + 1] = along_u, along_v, -a * along_u - b * along_v
+                terms[0, j + 1], terms[1, j + 1], terms[2, j + 1] = (
+                    along_u,
+                    along_v,
+                    -a * along_u - b * along_v,
+                )
                 terms[3, j + 1], terms[4, j + 1] = -b * outward - deep_v, a * outward + deep_u
                 terms[5, j + 1], terms[6, j + 1] = far * (a * flat_v - b * flat_u), residual[view, i, j + 1]
             for k in range(7):

@@ -7,8 +7,9 @@ views all the same. This one is kept non-negative and flat between its edges, so
 import numpy as np
 
 from ..geometry import Geometry
+from . import NothingToFollow
 from .kernels import flatten, pose_products
-from .sketch import PROJECTOR, NothingToFollow, Sketch
+from .sketch import PROJECTOR, Sketch
 from .views import CoarseViews
 
 # As shares of the object's usual attenuation.
@@ -17,6 +18,7 @@ _REAL_EDGE = 0.05  # A step of this height is flattened half as much, and higher
 
 _ROUNDS = 4  # Of flattening in each step, which goes on from where the last one stopped.
 _STEP = 1.25  # Of FDK's own, which the band-pass filter and the projectors' blur leave room for.
+_VIEWS_A_VOXEL = 0.45  # With fewer for each voxel across, each view overshoots, so the step is shorter.
 _SETTLING_STEPS, _SETTLING_MOMENTUM = 4, 0.7  # Enough to take out FDK's own streaks and shading.
 _OUTLIER = 2.0  # A pixel counts half where the local squared misfit is this many times the median.
 
@@ -58,7 +60,8 @@ class Model:
     def improve(self, momentum: float) -> None:
         """Take one step towards the views, from the last comparison."""
         geometry, views = self._geometry, self.views
-        scale = _STEP * np.pi / len(geometry) * np.mean(geometry.sod / geometry.sdd) ** 2 / views.voxel[0]
+        share = np.pi / max(len(geometry), _VIEWS_A_VOXEL * self._grid.size[0])
+        scale = _STEP * share * np.mean(geometry.sod / geometry.sdd) ** 2 / views.voxel[0]
         # The root lets the volume draw an edge that it still lacks, which the poses should not yet follow.
         pull = views.edges_adjoint(np.sqrt(self._trust) * self._residual * (views.inside * np.float32(scale)))
         moved = self._ahead + PROJECTOR.back(pull, geometry, self._grid, radius=self._radius)

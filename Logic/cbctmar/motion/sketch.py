@@ -7,6 +7,7 @@ from ..grid import Grid
 from ..segmentation.margin import with_margin
 from ..tomography.cpu import CpuProjector
 from ..tomography.fdk import fdk
+from . import NothingToFollow
 from .views import CoarseViews
 
 PROJECTOR = CpuProjector()
@@ -16,10 +17,6 @@ PROJECTOR = CpuProjector()
 _REACH, _TRUNCATED_REACH = 1.1, 1.8
 _METAL = 4.0  # Times the usual attenuation, or about 3000 HU. Enamel that passes it is no great loss.
 _METAL_MARGIN = 2  # Pixels, for the blur of the binning and of the metal's own motion.
-
-
-class NothingToFollow(Exception):
-    """The views show no object."""
 
 
 class Sketch:
@@ -48,7 +45,9 @@ def _extent(views: CoarseViews) -> tuple[float, Grid]:
     sides = np.percentile(views.values[:, :, [0, -1]], 90, axis=(0, 1))
     truncated = (sides.min() if coverage.half_fan else sides.max()) > views.air
     radius = min(coverage.radius * (_TRUNCATED_REACH if truncated else _REACH), 0.6 * coverage.sod)
-    heights = coverage.source_z + np.outer(coverage.slopes, coverage.sod + np.array([-1, 1]) * coverage.radius)
+    heights = coverage.source_z + np.outer(
+        coverage.slopes, coverage.sod + np.array([-1, 1]) * coverage.radius
+    )
     low, high = heights.min() - views.voxel[2], heights.max() + views.voxel[2]
     return radius, Grid.covering((-radius, -radius, low), (radius, radius, high), voxel=views.voxel)
 

@@ -10,6 +10,7 @@ from scipy import linalg
 from scipy.spatial.transform import Rotation
 
 from ..geometry import Geometry
+from . import NothingToFollow
 from .views import CoarseViews
 
 # A movement's variance is `least + gain * (size / voxel) ** 2`, in units where all the views together have a
@@ -22,6 +23,7 @@ _USUAL_WIDTH = 1 / 64  # A slower jerk shows less, so it is stiffer.
 _FASTEST_WAVE = 0.8  # Half cycles for each view in use; 1 is the most that views can sample.
 
 _LEVER = 0.6  # A turn is counted by how far it moves a point at this share of the field's radius.
+_FARTHEST = 0.25  # Of the field's radius. Poses that stray further have lost the patient.
 _CAUTION = 2.0  # The volume steps towards the same residual, so the poses take half of it.
 _DAMPING, _LEAST_SPREAD = 1e-4, 1e-3  # They keep the equations solvable where the views or shapes give none.
 
@@ -80,9 +82,14 @@ class Track:
         sizes = variance[:, None] * (shapes.T @ (stiffness @ poses))
         self._sizes, self._sizes_ahead = sizes, sizes + momentum * (sizes - self._sizes)
         self._frame, self._frame_ahead = frame, frame + momentum * (frame - self._frame)
+        if not np.abs(self._ahead(views)).max() < _FARTHEST * views.coverage.radius:
+            raise NothingToFollow
 
     def _ahead(self, views: CoarseViews) -> np.ndarray:
-        return self._shapes[views.numbers] @ self._sizes_ahead + _frame_poses(views) @ self._frame_ahead
+        """The poses in their frame. Its size is held, since blur would shrink the volume step by step."""
+        poses = self._shapes[views.numbers] @ self._sizes_ahead + self._frame_ahead[:6]
+        outward = _frame_poses(views)[:, :, 6]
+        return poses - outward * np.mean((poses * outward).sum(axis=1))
 
 
 def _frame_poses(views: CoarseViews) -> np.ndarray:

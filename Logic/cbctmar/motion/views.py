@@ -56,9 +56,13 @@ class CoarseViews:
             scan = replace(scan, projections=scan.projections[sources], geometry=None).with_gaps_filled()
             sources = np.arange(len(sources))
         whole = scan.projections[:, *scan.usable_box]
-        run_threaded(lambda i: np.matmul(down @ whole[sources[i]], along.T, out=values[i]), range(len(values)))
+        run_threaded(
+            lambda i: np.matmul(down @ whole[sources[i]], along.T, out=values[i]), range(len(values))
+        )
 
-        coarse = replace(geometry, u=geometry.u * factors[1], v=geometry.v * factors[0], shape=values.shape[1:])
+        coarse = replace(
+            geometry, u=geometry.u * factors[1], v=geometry.v * factors[0], shape=values.shape[1:]
+        )
         values, self.geometry = squared_up(values, coarse)
         self.voxel = (factors * pitch)[[1 - up, 1 - up, up]]
 

@@ -32,7 +32,9 @@ def with_movement(
         track = np.tanh((time - rng.uniform(0.25, 0.75)) / rng.uniform(0.005, 0.02)) * rng.normal(size=6)
     elif movement == "tremor":  # Two near rhythms, which beat. 4 Hz makes 24 cycles in a scan of 6 s.
         cycles = rng.uniform(12, 36) * np.array([1, 1.13])[:, None, None]
-        track = (np.sin(2 * np.pi * (cycles * time + rng.random((2, 1, 6)))) * rng.normal(size=(2, 1, 6))).sum(0)
+        track = (
+            np.sin(2 * np.pi * (cycles * time + rng.random((2, 1, 6)))) * rng.normal(size=(2, 1, 6))
+        ).sum(0)
     else:
         raise InputError(f"There is no movement named {movement!r}; choose from {', '.join(MOVEMENTS)}.")
     return _following(geometry, track, mm, degrees)
