@@ -41,6 +41,7 @@ BODIES = {
         width_mm=250,
     ),
 }
+WITH_SCREWS = ("knee", "spine")
 ARCS = {"full": 360, "short": 210}
 SPANS = ((1, 0.6), (3, 1.8), (5, 3.0))  # In mm and degrees. Every body, orbit and movement meets each.
 BONE_HU = 300
@@ -94,7 +95,7 @@ class Bone:
 
 
 def metal_volume(sample, geometry, phantom):
-    """The metal's path lengths, reconstructed finely round its first part."""
+    """The metal's path lengths, reconstructed finely near its first part."""
     grid = Grid.of(size=112, voxel=0.25, center=np.clip(phantom.metal[0].grid.center, -20, 20))
     return fdk(sample.path_mm, geometry, grid, CPU)
 
@@ -125,7 +126,8 @@ def simulated_rows(set_name, body, pictures):
                 slices = [bone.still[36], *(bone.volume(moving.truth, g)[36] for g in (stated, found))]
                 draw(pictures / f"{name}.png", slices, [metal, *metals])
             # The poses come from noisy views with metal. They are scored on views with neither.
-            yield name, bone.row(moving.truth, stated, found, true) + [likeness(metal, m) for m in metals]
+            row = bone.row(moving.truth, stated, found, true)
+            yield name, row + [likeness(metal, other) for other in metals if body in WITH_SCREWS]
 
 
 def measured_rows(set_name):
@@ -177,7 +179,7 @@ def main():
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--pictures", type=Path, help="an existing folder for a picture of each case")
     args = parser.parse_args()
-    columns = "error HU", "left", "aligned", "true poses", "metal before", "metal after"
+    columns = "error HU", "left", "aligned", "true poses", "screw before", "screw after"
     print(" " * 34, *(f"{column:>12}" for column in columns))
     for part in args.only:
         if part == "speed":

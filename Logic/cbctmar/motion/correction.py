@@ -41,7 +41,7 @@ _FIRST_LOOK = replace(_COARSE, steps=14)
 _CHECK_ACROSS, _CHECK_COUNT = 96, 61  # Other pixels and mostly other views than the poses were fitted to.
 _PARALLAX_STEPS = 10  # It costs two projections, and changes little from step to step.
 
-# Falls in the misfit's logarithm. Still validation scans stay below zero, and a drift of 1 mm passes 0.025.
+# Falls in the log of the misfit. Still validation scans stay under 0.01, and most motions of 1 mm pass 0.02.
 _WORTH_A_FIT, _CLEAR = 0.01, 0.02
 _HARM = 2.0  # A rise counts double, so that a part that kept still is not blurred to sharpen one that moved.
 _FEWEST_VIEWS = 30  # With fewer, a volume can be drawn to agree with wrong poses too.
