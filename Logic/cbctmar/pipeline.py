@@ -13,6 +13,7 @@ from .calibration.shading import looks_for_scatter, without_scatter
 from .errors import InputError
 from .images import blank_image
 from .methods import WINDOWS, MethodOptions, make_inpainter, make_projector, make_segmenter
+from .motion.correction import correct_motion
 from .reporting import timed
 from .result import Result
 from .runtime.gpu_memory import if_it_fits, make_room
@@ -35,6 +36,7 @@ def reconstruct(
     size: Sequence[int] | None = None,
     center: Sequence[float] | None = None,
     window: str = WINDOWS[0],
+    motion: str = "auto",
     scatter: str = "auto",
     backend: str = "auto",
     progress: Progress = silent,
@@ -44,11 +46,13 @@ def reconstruct(
 
     `voxel` and `center` (LPS) are in mm and `size` is (x, y, z) voxels; those left out are chosen to
     hold the field of view. A `report` that is passed in is filled with the settings, estimates and times.
+    `motion` and `scatter` are "auto", "on" or "off".
     """
     report = {} if report is None else report
     grid = planned_grid(scan, voxel, size, center, bytes_per_voxel=4, stacks=looks_for_scatter(scan, scatter))
-    scan = without_scatter(scan, scatter, report, progress)
-    job = Imaging(scan, grid, window, make_projector(backend), report)
+    job = Imaging(
+        _prepared(scan, motion, scatter, report, progress), grid, window, make_projector(backend), report
+    )
     with timed(report, "reconstruct"):
         return _on_best_device(
             lambda scan: job.volume(scan.views, progress).finished(),
@@ -114,6 +118,7 @@ def correct(
     size: Sequence[int] | None = None,
     center: Sequence[float] | None = None,
     window: str = WINDOWS[0],
+    motion: str = "auto",
     scatter: str = "auto",
     backend: str | None = None,
     options: MethodOptions | None = None,
@@ -123,7 +128,7 @@ def correct(
 
     A given `trace` takes the segmenter's place. So does the 3D mask `given_metal`, as far as the volume
     goes. The trace is widened by `margin` pixels, by default 0.3 mm at the axis and at least one.
-    `frequency_split` takes fine detail near the metal from the uncorrected volume. The grid is as for
+    `frequency_split` takes fine detail near the metal from the uncorrected volume. The rest is as for
     `reconstruct`, whose volume this returns when there is no metal.
     """
     # These bring in torch and scipy.ndimage, which `reconstruct` does without.
@@ -149,7 +154,7 @@ def correct(
         "match_noise": options.match_noise,
     }
     with timed(report, "prepare"):
-        scan = without_scatter(scan, scatter, report, progress)
+        scan = _prepared(scan, motion, scatter, report, progress)
         steps = Correction(
             marks=make_segmenter(segmenter, options) if trace is None else trace,
             given_metal=mask,
@@ -164,6 +169,12 @@ def correct(
         )
     device, voxels = steps.job.projector.device, 2 * math.prod(grid.size)
     return _on_best_device(steps, steps.job.scan, device, report, stacks=2.5, voxels=voxels)
+
+
+def _prepared(scan: Scan, motion: str, scatter: str, report: dict[str, Any], progress: Progress) -> Scan:
+    """Motion comes first, because the scatter is fitted to a reconstruction."""
+    scan = correct_motion(scan, motion, progress=progress, report=report)
+    return without_scatter(scan, scatter, report, progress)
 
 
 def _on_best_device(

@@ -104,14 +104,18 @@ def test_the_default_margin_covers_a_trace_one_pixel_too_thin(scan, metal):
 
 
 def test_frequency_split_brings_back_detail_that_the_trace_hid(clean, metal, monkeypatch):
-    monkeypatch.setattr("cbctmar.correction.restore_views", lambda *_: None)  # as under opaque metal
-    speck = ((15.5, 6, 4), 1.0, -MU_WATER)
+    for step in ("restore_views", "put_back"):  # Either would bring the speck back itself.
+        monkeypatch.setattr(f"cbctmar.correction.{step}", lambda *_: None)
+    balls = sitk.GetArrayFromImage(cbctmar.reconstruct(replace(clean, projections=metal))) > 10_000
+    speck = ((14.5, 6, 4), 0.8, 2 * MU_WATER)
     scan = replace(clean, projections=clean.projections + line_integrals(GEOMETRY, [speck]) + 0.2 * metal)
     plain, split = (
-        cbctmar.correct(scan, trace=metal > 0, margin=5, inpainter="interpolation", frequency_split=on).volume
+        cbctmar.correct(
+            scan, given_metal=balls, margin=3, inpainter="interpolation", frequency_split=on
+        ).volume
         for on in (False, True)
     )
-    assert mean_near(split, speck[0], 0.7) < mean_near(plain, speck[0], 0.7) - 100
+    assert mean_near(split, speck[0], 0.7) > mean_near(plain, speck[0], 0.7) + 100
     assert mean_near(split, (0, -30, 4)) == mean_near(plain, (0, -30, 4))
     assert grid_of(split) == grid_of(plain)
 

@@ -58,8 +58,12 @@ class Case:
 
     @property
     def volume_options(self) -> dict[str, Any]:
-        """The keywords that make `reconstruct` and `correct` use this case's grid."""
-        return {"voxel": self.voxel, "size": self.grid.size, "center": self.grid.center}
+        """The keywords that make `reconstruct` and `correct` use this case's grid.
+
+        A moving patient's truth keeps the motion's blur, so there the motion is left in.
+        """
+        motion = "off" if self.sample.notes["scanner"]["motion_mm"] else "auto"
+        return {"voxel": self.voxel, "size": self.grid.size, "center": self.grid.center, "motion": motion}
 
     @cached_property
     def reference(self) -> np.ndarray:

@@ -190,7 +190,8 @@ def _nmar_scores(case: Case) -> dict[str, float]:
     """NMAR as published, given the true trace: the reconstruction of its fill, and nothing more."""
     filled = _filled(case, "nmar", default_margin(case.sample.geometry))[0]
     scan = replace(case.sample.scan(), projections=filled)
-    return case.score(sitk.GetArrayFromImage(cbctmar.reconstruct(scan, **case.volume_options)))
+    image = cbctmar.reconstruct(scan, **case.volume_options | {"motion": "off"})
+    return case.score(sitk.GetArrayFromImage(image))
 
 
 def _filled(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import SimpleITK as sitk
@@ -46,7 +47,11 @@ def phantom_from_scan(
     """
     projector = make_projector(backend)
     scan = replace(scan, mu_water=water_attenuation(scan, projector))
-    image = pipeline.reconstruct(scan, voxel=voxel, backend=backend, progress=progress)
+    # Both reconstructions must have the stated geometry, and the scale that water was measured on.
+    plain = partial(
+        pipeline.reconstruct, voxel=voxel, motion="off", scatter="off", backend=backend, progress=progress
+    )
+    image = plain(scan)
     hu, grid = sitk.GetArrayFromImage(image), grid_of(image)
     # The median of a mask is its majority.
     metal = ndimage.uniform_filter(hu >= METAL_FROM_HU, 3, output=np.float32) > 0.5
@@ -60,9 +65,7 @@ def phantom_from_scan(
     if parts:
         trace = with_margin(project_mask(metal, grid, scan.require_geometry(), projector), 1)
         filled = pipeline.inpaint(scan, trace, inpainter="interpolation", backend=backend, progress=progress)
-        image = pipeline.reconstruct(
-            replace(scan, projections=filled), voxel=voxel, backend=backend, progress=progress
-        )
+        image = plain(replace(scan, projections=filled))
         hu = sitk.GetArrayFromImage(image)
     hu[hu < AIR_BELOW_HU] = -1000
     return Phantom(_at_reference_energy(hu, relative_mu), grid, parts)
