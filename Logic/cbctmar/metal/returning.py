@@ -15,7 +15,7 @@ from ..tomography.operator import Box
 from . import tuning
 from .fitting import fitted
 from .model import Metal, Piece
-from .neighbours import local_max
+from .neighbours import blurred, local_max
 from .subsets import Subset
 from .working import Views
 
@@ -48,9 +48,9 @@ def restore_views(filled: Tensor, metal: Metal, subsets: Sequence[Subset]) -> No
 def put_back(hu: Tensor, uncorrected: Tensor, mask: np.ndarray, metal: Metal, job: Imaging) -> None:
     """Add the metal to a volume, and mark it in `mask`.
 
-    Opaque rays leave parts of a shape open. So the fitted attenuation returns where the network saw metal
-    too, and elsewhere the metal keeps its uncorrected values. Bulky metal, whose inside no ray measures,
-    is made even at its uncorrected mean.
+    Opaque rays leave parts of a shape open. So the fitted attenuation returns where it is strong and the
+    network saw metal too, and elsewhere the metal keeps its uncorrected values. Bulky metal, whose inside
+    no ray measures, is made even at its uncorrected mean.
     """
     to_hu, faintest = 1000 / job.water, tuning.FAINTEST * job.water
     for piece, box in _seen(metal, job):
@@ -62,6 +62,7 @@ def put_back(hu: Tensor, uncorrected: Tensor, mask: np.ndarray, metal: Metal, jo
             )
         else:
             agreed = local_max(Metal(metal.drawn).share(piece.grid, hu.device) > 0)
+            agreed &= local_max(blurred(piece.mu) > tuning.STRONG * job.water, 2)
             limited = piece.mu / (local_max(piece.mu, 2) / (tuning.BRIGHTEST * job.water)).clamp_(min=1)
             mu = limited.maximum(piece.mu.minimum(shown)).where(agreed, local_max(piece.mu).minimum(shown))
             solid &= replace(piece, mu=mu).like_metal(job.water)

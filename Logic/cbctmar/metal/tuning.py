@@ -78,5 +78,7 @@ MISSED = 0.1
 """A pixel is added to the trace from this line integral of metal on, if it is about as dark as that."""
 FAINT = 0.7
 """Below this line integral, metal casts few streaks, and the rays keep all that it does not explain."""
+STRONG = 6.0
+"""Titanium exceeds this. Weaker things are shown well enough by a plain reconstruction."""
 BRIGHTEST = 28.0
 """Denser metal is scaled down to this. No ray could measure more, and with the tissue it fits in 16 bits."""
