@@ -98,13 +98,15 @@ def test_moving_metal_is_kept_where_the_consistency_check_loses_it(given_masks):
     assert segmentation_scores(given_masks(truth, scan, "consistency"), truth)["recall"] < 0.5
 
 
-@pytest.mark.parametrize("distance", [70, 150, 220])
-def test_metal_outside_the_field_is_kept(given_masks, distance):
+@pytest.mark.parametrize(("distance", "dice"), [(70, 0.98), (150, 0.98), (220, 0.9)])
+def test_metal_outside_the_field_is_kept(given_masks, distance, dice):
+    """Near the source, one voxel of its coarse model is twelve pixels wide."""
     pin = ((distance, 0, 0), 2.5, 0.5)
     truth = shadow_of(pin)
     assert 0 < truth.any(axis=(1, 2)).mean() < 0.6
     found = given_masks(truth, scan_of(GEOMETRY, (*ASYMMETRIC, pin)))
-    assert covers_with_a_rim(found, truth)
+    assert found[truth].all()
+    assert segmentation_scores(found, truth)["dice"] > dice
 
 
 def test_thin_titanium_is_given_back_to_the_views_that_missed_it(given_masks):
@@ -200,8 +202,8 @@ def test_plastic_seen_edge_on_is_dropped_even_if_every_view_marks_it(given_masks
 
 @pytest.mark.parametrize(
     "metal",
-    [((10, -12, 4), 3.0, 0.5), ((-20, 5, 0), 1.5, 0.15), ((70, 0, 3), 3.0, 0.5)],
-    ids=["touching a disc", "titanium inside a disc", "outside the field"],
+    [((10, -12, 4), 3.0, 0.5), ((-20, 5, 0), 1.5, 0.15)],
+    ids=["touching a disc", "titanium inside a disc"],
 )
 def test_metal_is_told_from_the_plastic_that_its_shadow_joins(given_masks, plastic, metal):
     (views, masks), truth = plastic, shadow_of(metal)

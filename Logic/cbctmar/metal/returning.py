@@ -46,28 +46,38 @@ def restore_views(filled: Tensor, metal: Metal, subsets: Sequence[Subset]) -> No
 
 
 def put_back(hu: Tensor, uncorrected: Tensor, mask: np.ndarray, metal: Metal, job: Imaging) -> None:
-    """Add the metal to a volume, and mark it in `mask`.
-
-    Opaque rays leave parts of a shape open. So the fitted attenuation returns where it is strong and the
-    network saw metal too, and elsewhere the metal keeps its uncorrected values. Bulky metal, whose inside
-    no ray measures, is made even at its uncorrected mean.
-    """
-    to_hu, faintest = 1000 / job.water, tuning.FAINTEST * job.water
+    """Add the metal to a volume, and mark it in `mask`."""
+    to_hu = 1000 / job.water
     for piece, box in _seen(metal, job):
-        shown, solid = (uncorrected[box] - hu[box]).clamp_(min=0) / to_hu, piece.solid(faintest)
+        shown = (uncorrected[box] - hu[box]).clamp_(min=0) / to_hu
         if (bulk := piece.bulk(job.water)).any():
-            solid |= bulk
-            mu = shown[solid].mean() * (piece.mu / local_max(piece.mu).clamp(min=faintest)).masked_fill_(
-                solid, 1
-            )
+            mu, solid = _even(piece, bulk, shown, job.water)
         else:
-            agreed = local_max(Metal(metal.drawn).share(piece.grid, hu.device) > 0)
-            agreed &= local_max(blurred(piece.mu) > tuning.STRONG * job.water, 2)
-            limited = piece.mu / (local_max(piece.mu, 2) / (tuning.BRIGHTEST * job.water)).clamp_(min=1)
-            mu = limited.maximum(piece.mu.minimum(shown)).where(agreed, local_max(piece.mu).minimum(shown))
-            solid &= replace(piece, mu=mu).like_metal(job.water)
+            drawn = Metal(metal.drawn).share(piece.grid, hu.device) > 0
+            mu, solid = _as_far_as_sure(piece, drawn, shown, job.water)
         hu[box] += to_hu * mu
         mask[box] |= as_numpy(solid)
+
+
+def _even(piece: Piece, bulk: Tensor, shown: Tensor, water: float) -> tuple[Tensor, Tensor]:
+    """No ray measures the inside of thick metal. At its uncorrected mean, a wrong guess does least harm."""
+    solid = piece.solid(faintest := tuning.FAINTEST * water) | bulk
+    share = (piece.mu / local_max(piece.mu).clamp(min=faintest)).masked_fill_(solid, 1)
+    return shown[solid].mean() * share, solid
+
+
+def _as_far_as_sure(piece: Piece, drawn: Tensor, shown: Tensor, water: float) -> tuple[Tensor, Tensor]:
+    """Opaque rays leave parts of a shape open, so the fit returns in full only where the network agrees.
+
+    Elsewhere the metal keeps what the uncorrected volume has `shown` of it. Strong metal stays bright even
+    there, or a dark streak would pass for a break.
+    """
+    strong = blurred(piece.mu) > tuning.STRONG * water
+    sure = local_max(drawn) & local_max(strong, 2)
+    limited = piece.mu / (local_max(piece.mu, 2) / (tuning.BRIGHTEST * water)).clamp_(min=1)
+    least = piece.mu.minimum(shown.maximum(strong * (tuning.BRIGHT * water)))
+    mu = least.maximum(limited.where(sure, local_max(piece.mu * ~sure).minimum(shown)))
+    return mu, piece.solid(tuning.FAINTEST * water) & (strong | replace(piece, mu=mu).like_metal(water))
 
 
 def outline(mask: np.ndarray, metal: Metal, job: Imaging) -> None:

@@ -80,5 +80,5 @@ FAINT = 0.7
 """Below this line integral, metal casts few streaks, and the rays keep all that it does not explain."""
 STRONG = 6.0
 """Titanium exceeds this. Weaker things are shown well enough by a plain reconstruction."""
-BRIGHTEST = 28.0
-"""Denser metal is scaled down to this. No ray could measure more, and with the tissue it fits in 16 bits."""
+BRIGHT, BRIGHTEST = 2.5, 28.0
+"""Strong metal returns between these. The first is above bone. The second, with tissue, fits in 16 bits."""
