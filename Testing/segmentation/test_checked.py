@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 
 import cbctmar
 from analytic import ASYMMETRIC, MU_WATER, circle, line_integrals, scan_of
@@ -211,6 +212,17 @@ def test_metal_is_told_from_the_plastic_that_its_shadow_joins(given_masks, plast
     found = given_masks(masks | truth, scan)
     assert found[truth].mean() > 0.97
     assert (found & ~with_margin(truth, NEARBY)).sum() < 0.01 * masks.sum()
+
+
+def test_plastic_level_with_metal_outside_the_field_is_not_harmed(monkeypatch, plastic):
+    (views, masks), pin = plastic, ((70, 0, 3), 3.0, 0.5)
+    monkeypatch.setattr(Unet, "segment", lambda *_: masks | shadow_of(pin))
+    result = cbctmar.correct(Scan(noisy(views + line_integrals(GEOMETRY, [pin])), GEOMETRY, MU_WATER))
+    images = cbctmar.reconstruct(Scan(views, GEOMETRY, MU_WATER)), result.uncorrected, result.volume
+    true, before, after = (sitk.GetArrayFromImage(image)[image.GetDepth() // 2] for image in images)
+    disc = true > -300
+    assert np.abs(after - true)[disc].mean() < np.abs(before - true)[disc].mean()
+    assert result.report["metal_mm3"] == 0
 
 
 def test_a_moving_titanium_sheet_in_the_mid_plane_is_kept(given_masks):

@@ -79,7 +79,7 @@ def _near(views: Views, marks: Tensor, filled: Tensor, networks: Networks) -> li
     before, after = (operator.fdk(stack) / views.water for stack in (views.measured, filled))
     drawn = ramp(run_in_slabs(networks.shaper, [before, after, hidden]).sigmoid_(), *tuning.BELIEF) * hull
     added = Piece(grid, (before - after).clamp_(min=0), hull)
-    shown = (added.like_metal(1.0) | (blurred(added.mu) > tuning.SHOWN)) & hull
+    shown = (added.like_metal(1.0) | (blurred(added.mu, 2) > tuning.SHOWN)) & hull
     start = drawn.masked_fill(thick_parts(hidden > tuning.BULK_HULL, tuning.BULK_MM / grid.spacing[0]), 1)
     parts = (start * (tuning.STEEL * views.water), hull), (drawn, drawn > 0), (shown.float(), shown)
     return [Piece(grid, *part).split() for part in parts]
