@@ -10,6 +10,7 @@ from slicer.i18n import tr as _
 from cbctmar.errors import InputError
 from cbctmar.io.choices import SCAN_SETTINGS
 from cbctmar.io.text import is_number, parse_number
+from cbctmar.methods import is_own_name
 
 from .nodes import Node, isNode
 from .operations import Source
@@ -111,6 +112,9 @@ def _parsed(name: str, text: str) -> Any:
         return _path(text)
     if name in _SWITCHES:
         return text == "true"
+    if name in ("segmenter", "inpainter") and is_own_name(text):  # A scene may come from someone else.
+        message = _("The scene names code to run as {option}; choose a method from the list.")
+        raise InputError(message.format(option=f"--{name}"))
     if name not in NUMBERS:
         return text
     words = text.lower().replace("\N{MULTIPLICATION SIGN}", "x").split("x") if name == "pixel" else [text]

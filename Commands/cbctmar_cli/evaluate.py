@@ -22,6 +22,13 @@ _TASKS = {
     "lesions": "the contrast of a fracture and a lucency beside a screw",
     "radiographs": "what unet marks on real radiographs",
 }
+_SETS = ("test", "validation", "cylinder", "head-phantom")
+
+
+def _set(text: str) -> str | Path:
+    if text not in _SETS and not options.path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a folder nor one of {', '.join(_SETS)}")
+    return text if text in _SETS else options.path(text).resolve()
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,10 +37,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--task", choices=_TASKS, default="correct", help=f"(default: correct) {tasks}")
     add(
         "--set",
-        choices=("test", "validation", "cylinder", "head-phantom"),
+        type=_set,
         default="test",
-        help="(default: test)",
+        help=f"{', '.join(_SETS)}, or a folder of your own cases (default: test)",
     )
+    add("--voxel", type=options.positive, metavar="MM", help="for your own cases (default: from the pixel)")
     add("--cases", nargs="+", metavar="NAME", help="names of cases, metal, or clean (default: all)")
     add(
         "--data",
@@ -50,17 +58,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="where built scans are kept (default: runs)",
     )
 
-    add = parser.add_argument_group("methods", "Each segmenter is paired with each inpainter.").add_argument
-    for flag, names in (("--segmenter", [*SEGMENTERS, "truth"]), ("--inpainter", list(INPAINTERS))):
-        add(
-            flag,
-            nargs="+",
-            action="extend",
-            choices=names,
-            metavar="NAME",
-            help=f"{', '.join(names)} (default: auto)",
-        )
-        add(f"{flag}-weights", type=options.path, metavar="FILE", help="your own .safetensors")
+    group = parser.add_argument_group("methods", "Each segmenter is paired with each inpainter.")
+    for role, names in (("segmenter", [*SEGMENTERS, "truth"]), ("inpainter", list(INPAINTERS))):
+        options.add_methods(group, role, names, dest=role)
+        options.add_weights(group, role)
+    add = group.add_argument
     add(
         "--enlarge",
         type=options.number,
@@ -99,8 +101,13 @@ def run(arguments: argparse.Namespace, progress: Progress) -> None:
     tuning = MethodOptions(
         **{name: value for name in names if (value := getattr(arguments, name)) is not None}
     )
-    if arguments.task != "radiographs":
-        stem = folder / f"{arguments.set}-{arguments.task}"
+    is_own = isinstance(arguments.set, Path)
+    if is_own and folder.resolve().is_relative_to(arguments.set):
+        raise InputError(f"The output {folder} would lie among the cases; give another with -o.")
+    if arguments.voxel and not is_own:
+        raise InputError("The fixed sets have their own voxel sizes; --voxel is for a folder of cases.")
+    if is_own or arguments.task != "radiographs":
+        stem = folder / f"{Path(arguments.set).name.replace('.', '-')}-{arguments.task}"
         rows, picture = _score_set(arguments, tuning, progress)
     elif arguments.cases or arguments.inpainter or arguments.segmenter not in (None, ["unet"]):
         raise InputError("The task 'radiographs' scores only the segmenter unet, and has no cases to choose.")
@@ -119,21 +126,30 @@ def run(arguments: argparse.Namespace, progress: Progress) -> None:
 
 def _score_set(arguments: argparse.Namespace, tuning: MethodOptions, progress: Progress) -> tuple[list, Any]:
     """The rows and the contact sheet."""
+    from cbctmar_training.evaluation.own_cases import load_own_cases
     from cbctmar_training.evaluation.sets import load_cases
     from cbctmar_training.evaluation.sheet import Sheet
     from cbctmar_training.evaluation.tasks import evaluate
     from cbctmar_training.evaluation.volume_tasks import VOLUME_TASKS, evaluate_volumes
 
     sheet = Sheet()
-    if arguments.task in VOLUME_TASKS:
+    if isinstance(arguments.set, Path):
+        cases = load_own_cases(
+            arguments.set, arguments.cases, task=arguments.task, voxel=arguments.voxel, progress=progress
+        )
+    elif arguments.task in VOLUME_TASKS:
         places = {name: getattr(arguments, name) for name in ("data", "cache", "against")}
         chosen = arguments.task, arguments.set, arguments.cases
         return evaluate_volumes(
             *chosen, **places, options=tuning, sheet=sheet, progress=progress
         ), sheet.picture()
-    names = arguments.cases or {"inpaint": ["metal"], "lesions": ["lesions"]}.get(arguments.task)
+    else:
+        names = arguments.cases or {"inpaint": ["metal"], "lesions": ["lesions"]}.get(arguments.task)
+        cases = load_cases(
+            arguments.set, names, data=arguments.data, cache=arguments.cache, progress=progress
+        )
     rows = evaluate(
-        load_cases(arguments.set, names, data=arguments.data, cache=arguments.cache, progress=progress),
+        cases,
         task=arguments.task,
         segmenters=arguments.segmenter or ["auto"],
         inpainters=arguments.inpainter or ["auto"],

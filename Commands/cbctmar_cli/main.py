@@ -30,9 +30,10 @@ COMMANDS = {
     "convert": "Write a volume in another format, such as DICOM",
     "models": "Make STL surfaces of the bone and the metal from a correction's files",
     "batch": "Correct a cohort of scans and volumes",
+    "compare": "Run several methods on one scan or volume, side by side",
     "simulate": "Simulate scans with implants, for training and testing",
     "train": "Train or fine-tune a network",
-    "evaluate": "Score methods on simulated scans",
+    "evaluate": "Score methods on simulated scans or on your own cases",
     "reproduce": "Train and score the two papers' methods, and write their tables",
     "check-gpu": "Compare the astra backend with the CPU, and time both",
 }

@@ -3,13 +3,22 @@
 import argparse
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from cbctmar.io.choices import AXES, DIRECTIONS, SCAN_SETTINGS, VALUES
-from cbctmar.methods import INPAINTERS, PROJECTORS, SEGMENTERS, WINDOWS, Method, MethodOptions
+from cbctmar.methods import (
+    INPAINTERS,
+    PROJECTORS,
+    SEGMENTERS,
+    WINDOWS,
+    Method,
+    MethodOptions,
+    anchored_name,
+    is_own_name,
+)
 
 VOLUME_FORMATS = ".nrrd, .nii, .nii.gz, .mha, or a new folder for DICOM"
 STACK_FORMATS = ".nrrd, .mha, .nii.gz, .tif or .npy"
@@ -115,14 +124,18 @@ def add_motion_and_scatter(parser: argparse.ArgumentParser) -> None:
 
 
 def add_backend(parser: argparse.ArgumentParser) -> None:
-    _add_table(parser, "--backend", PROJECTORS)
+    parser.add_argument("--backend", choices=PROJECTORS, metavar="NAME", help=_described(PROJECTORS))
 
 
 def add_segmenter(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("finding the metal")
     _add_table(group, "--segmenter", SEGMENTERS)
-    add, usual = group.add_argument, MethodOptions()
     add_weights(group, "segmenter")
+    add_thresholds(group)
+
+
+def add_thresholds(group: Any) -> None:
+    add, usual = group.add_argument, MethodOptions()
     add("--seed-hu", type=number, metavar="HU", help=f"metal starts above this (default: {usual.seed_hu:g})")
     add("--grow-hu", type=number, metavar="HU", help=f"and grows above this (default: {usual.grow_hu:g})")
     add("--enlarge", type=number, metavar="TIMES", help="look for metal in 1 to 3 times the field of view")
@@ -140,7 +153,22 @@ def add_inpainter(parser: argparse.ArgumentParser) -> None:
 
 
 def add_weights(group: Any, role: str) -> None:
-    group.add_argument(f"--{role}-weights", type=path, metavar="FILE", help="your own .safetensors")
+    group.add_argument(
+        f"--{role}-weights", type=path, action=_Once, metavar="FILE", help="your own .safetensors"
+    )
+
+
+def add_methods(group: Any, role: str, names: Collection[str], *, dest: str, usual: str = "auto") -> None:
+    """An option that takes several methods."""
+    group.add_argument(
+        f"--{role}",
+        dest=dest,
+        nargs="+",
+        action="extend",
+        type=_method(names),
+        metavar="NAME",
+        help=f"{', '.join(names)}, or your own as module:Class (default: {usual})",
+    )
 
 
 def add_correction(parser: argparse.ArgumentParser) -> None:
@@ -183,6 +211,12 @@ def add_bone_level(group: Any) -> None:
     )
 
 
+def add_framing(group: Any) -> None:
+    add = group.add_argument
+    add("--picture-window", type=number, nargs=2, metavar=("BLACK", "WHITE"), help="(default: for bone)")
+    add("--picture-at", type=number, nargs=3, metavar=("X", "Y", "Z"), help="in LPS mm (default: the metal)")
+
+
 def add_outputs(parser: argparse.ArgumentParser, what: str, formats: str, *, corrected: bool = False) -> Any:
     """Returns the group, for a command's further outputs."""
     group = parser.add_argument_group("outputs")
@@ -191,14 +225,7 @@ def add_outputs(parser: argparse.ArgumentParser, what: str, formats: str, *, cor
     add("--report", type=path, metavar="FILE", help="the JSON report (default: beside the output)")
     if corrected:
         add("--picture", type=path, metavar="FILE", help="before, after and difference, as .png or .jpg")
-        add("--picture-window", type=number, nargs=2, metavar=("BLACK", "WHITE"), help="(default: for bone)")
-        add(
-            "--picture-at",
-            type=number,
-            nargs=3,
-            metavar=("X", "Y", "Z"),
-            help="in LPS mm (default: the metal)",
-        )
+        add_framing(group)
         add("--uncorrected", type=path, metavar="FILE", help="the volume before correction")
         add("--metal", type=path, metavar="FILE", help="the metal as a 0/1 volume")
         add("--uncertainty", type=path, metavar="FILE", help="the HU error not exceeded nine times in ten")
@@ -237,5 +264,29 @@ def _given(arguments: argparse.Namespace, names: tuple[str, ...]) -> dict[str, A
 
 
 def _add_table(group: Any, flag: str, table: Mapping[str, Method]) -> None:
-    rows = " ".join(f"{name}: {method.summary}." for name, method in table.items())
-    group.add_argument(flag, choices=table, metavar="NAME", help=f"(default: auto) {rows}")
+    text = f"{_described(table)} Or your own, as module:Class or file.py:Class."
+    group.add_argument(flag, type=_method(table), metavar="NAME", help=text)
+
+
+def _described(table: Mapping[str, Method]) -> str:
+    return "(default: auto) " + " ".join(f"{name}: {method.summary}." for name, method in table.items())
+
+
+def _method(names: Collection[str]) -> Callable[[str], str]:
+    def checked(text: str) -> str:
+        if text not in names and not is_own_name(text):
+            raise argparse.ArgumentTypeError(
+                f"invalid choice: {text!r} (choose from {', '.join(names)}, or give module:Class)"
+            )
+        return anchored_name(text)
+
+    return checked
+
+
+class _Once(argparse.Action):
+    """By itself, argparse would drop all but the last value."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        if getattr(namespace, self.dest) not in (None, values):
+            raise argparse.ArgumentError(self, "it takes one file, but was given two")
+        setattr(namespace, self.dest, values)

@@ -9,7 +9,7 @@ from cbctmar_training.training.presets import PRESETS, recipe_of
 from cbctmar_training.training.settings import ENDLESS, OPTIMIZERS, SCHEDULES, Settings
 
 from .options import number, path
-from .summary import say
+from .summary import say, warn
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -103,6 +103,13 @@ def run(arguments: argparse.Namespace, progress: Progress) -> None:
     if arguments.pack:
         pack_weights(arguments.output / WEIGHTS, arguments.output / PACKED, arguments.pack)
     step, error = history.best
+    if step == 0:
+        sentence = (
+            f"No step did better than the starting weights (validation error {error:.4g}, and "
+            f"{history.errors[-1][1]:.4g} at the end), so those are kept; try a lower learning rate or "
+            "more data."
+        )
+        warn(arguments, [sentence])
     say(
         arguments,
         f"Kept step {step} of {history.step} after {history.seconds:.0f} s, validation error {error:.4g}: "

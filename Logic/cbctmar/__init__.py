@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .comparing import compare
     from .errors import Cancelled, InputError
     from .geometry import Geometry
     from .io.scans import read_scan
@@ -26,6 +27,7 @@ _HOMES = {
     "MethodOptions": "methods",
     "Result": "result",
     "Scan": "scan",
+    "compare": "comparing",
     "correct": "pipeline",
     "correct_volume": "volume_only.pipeline",
     "inpaint": "pipeline",
@@ -43,6 +45,7 @@ __all__ = [
     "MethodOptions",
     "Result",
     "Scan",
+    "compare",
     "correct",
     "correct_volume",
     "inpaint",

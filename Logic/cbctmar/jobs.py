@@ -1,5 +1,6 @@
 """Whole runs from files to files, as the command line and `batch` make them."""
 
+import hashlib
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -20,11 +21,14 @@ from .io.sources import volume_files
 from .io.stacks import check_stack_output, read_trace, write_stack
 from .io.volumes import check_volume_output, read_volume, write_volume
 from .masks import mask_on
+from .methods import name_of
 from .result import Result
 from .runtime.progress import Progress, silent
 from .scan import Scan
 
 Report = dict[str, Any]
+
+_ROLES = ("segmenter", "inpainter")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,8 +166,13 @@ class _Run:
         self._seconds: dict[str, float] = {}
         self._warnings: list[str] = []
         outputs, options = job.outputs, job.processing.get("options")
-        weights = [options.segmenter_weights, options.inpainter_weights] if options else []
-        check_writable(outputs.paths, [*inputs, job.trace, job.given_metal, *weights])
+        weights = {role: getattr(options, f"{role}_weights", None) for role in _ROLES}
+        check_writable(outputs.paths, [*inputs, job.trace, job.given_metal, *weights.values()])
+        self._checksums = {
+            role: hashlib.sha256(Path(file).read_bytes()).hexdigest()
+            for role, file in weights.items()
+            if file and Path(file).is_file()
+        }
         for path, check in (
             (outputs.main, check_main),
             (outputs.uncorrected, check_volume_output),
@@ -199,7 +208,10 @@ class _Run:
         job = self._job
         more = {"trace": job.trace, "given_metal": job.given_metal, "bone_level": job.bone_level}
         given = {**job.reading, **job.processing, **{name: v for name, v in more.items() if v is not None}}
+        given |= {role: name_of(given[role]) for role in _ROLES if role in given}
         report = {"command": self._command, **job.notes, "given": given, "warnings": [], **findings}
+        if self._checksums:
+            report["weights_sha256"] = self._checksums
         report["output_format"] = ending_of(job.outputs.main)
 
         def write_last(path: Path) -> None:

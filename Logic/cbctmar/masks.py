@@ -28,6 +28,19 @@ def mask_on(volume: sitk.Image, mask: sitk.Image | np.ndarray) -> np.ndarray:
     return placed.view(bool)
 
 
+def labels_on(volume: sitk.Image, labels: sitk.Image) -> np.ndarray:
+    """Whole numbers [z, y, x] from a label map, which is placed by its own position in space."""
+    values = sitk.GetArrayViewFromImage(labels)
+    numbers = np.unique(values[values != 0])
+    if values.ndim != 3 or not 0 < len(numbers) <= _MOST_LABELS or (numbers % 1).any() or numbers[0] < 0:
+        raise InputError(f"The regions must be a volume of 0 and 1 to {_MOST_LABELS} whole labels above 0.")
+    image = sitk.Resample(labels, volume, sitk.Transform(), sitk.sitkNearestNeighbor, 0, sitk.sitkUInt32)
+    placed = sitk.GetArrayFromImage(image)
+    if len(lost := np.setdiff1d(numbers, placed[placed > 0])):
+        raise InputError(f"The label {lost[0]:g} marks no voxel of the volume; is it from this scan?")
+    return placed
+
+
 def _marked(values: np.ndarray) -> np.ndarray:
     marked = values != 0
     labels = values[marked]

@@ -148,12 +148,42 @@ WINDOWS = ("shepp-logan", "ram-lak", "cosine", "hamming", "hann")
 """FDK's filter windows. The first is the default."""
 
 
-def make_segmenter(name: str, options: MethodOptions) -> Segmenter:
-    return _load("segmenter", SEGMENTERS, name)(options)
+def make_segmenter(choice: str | Segmenter, options: MethodOptions) -> Segmenter:
+    """`choice` is a name in the table, "module:Class", "file.py:Class", or an object of one's own."""
+    if isinstance(choice, str) and not is_own_name(choice):
+        return _load("segmenter", SEGMENTERS, choice)(options)
+    from .own_methods import OwnSegmenter
+
+    return OwnSegmenter(choice, options)
 
 
-def make_inpainter(name: str, options: MethodOptions) -> Inpainter:
-    return _load("inpainter", INPAINTERS, name)(options)
+def make_inpainter(choice: str | Inpainter, options: MethodOptions) -> Inpainter:
+    """`choice` is as for `make_segmenter`."""
+    if isinstance(choice, str) and not is_own_name(choice):
+        return _load("inpainter", INPAINTERS, choice)(options)
+    from .own_methods import OwnInpainter
+
+    return OwnInpainter(choice, options)
+
+
+def is_own_name(choice: object) -> bool:
+    """Whether it names code to import. Such a name must come from the user, and never from a data file."""
+    return isinstance(choice, str) and ":" in choice
+
+
+def name_of(choice: object) -> str:
+    """What reports and tables call a method. A file's folder is left out, as every path is."""
+    if not isinstance(choice, str):
+        return (choice if isinstance(choice, type) else type(choice)).__name__
+    place, _, name = choice.rpartition(":")
+    return f"{Path(place).stem}:{name}" if place.endswith(".py") else choice
+
+
+def anchored_name(name: str) -> str:
+    """The same method for a process with another working folder. A module in this one counts as a file."""
+    place, _, attribute = name.rpartition(":")
+    file = Path(place if place.endswith(".py") else f"{place}.py").expanduser()
+    return f"{file.absolute()}:{attribute}" if place and file.is_file() else name
 
 
 def make_projector(name: str = "auto") -> Projector:

@@ -12,7 +12,16 @@ from .arrays import as_numpy, like
 from .calibration.shading import looks_for_scatter, without_scatter
 from .errors import InputError
 from .images import blank_image
-from .methods import WINDOWS, MethodOptions, make_inpainter, make_projector, make_segmenter
+from .methods import (
+    WINDOWS,
+    Inpainter,
+    MethodOptions,
+    Segmenter,
+    make_inpainter,
+    make_projector,
+    make_segmenter,
+    name_of,
+)
 from .motion.correction import correct_motion
 from .reporting import timed
 from .result import Result
@@ -67,7 +76,7 @@ def reconstruct(
 def segment(
     scan: Scan,
     *,
-    segmenter: str = "auto",
+    segmenter: str | Segmenter = "auto",
     backend: str | None = None,
     options: MethodOptions | None = None,
     progress: Progress = silent,
@@ -84,7 +93,7 @@ def inpaint(
     scan: Scan,
     trace: np.ndarray,
     *,
-    inpainter: str = "auto",
+    inpainter: str | Inpainter = "auto",
     backend: str | None = None,
     options: MethodOptions | None = None,
     progress: Progress = silent,
@@ -108,8 +117,8 @@ def inpaint(
 def correct(
     scan: Scan,
     *,
-    segmenter: str = "auto",
-    inpainter: str = "auto",
+    segmenter: str | Segmenter = "auto",
+    inpainter: str | Inpainter = "auto",
     trace: np.ndarray | None = None,
     given_metal: sitk.Image | np.ndarray | None = None,
     margin: int | None = None,
@@ -147,8 +156,8 @@ def correct(
     grid = planned_grid(scan, voxel, size, center, bytes_per_voxel=9, stacks=stacks)
     mask = None if given_metal is None else mask_on(blank_image(grid, sitk.sitkUInt8), given_metal)
     report: dict[str, Any] = {
-        "segmenter": segmenter if trace is None and mask is None else "given",
-        "inpainter": inpainter,
+        "segmenter": name_of(segmenter) if trace is None and mask is None else "given",
+        "inpainter": name_of(inpainter),
         "margin_pixels": margin,
         "frequency_split": frequency_split,
         "match_noise": options.match_noise,

@@ -30,6 +30,7 @@ CHECKED_ONLY = {"evaluate", "reproduce", "check-gpu", "--scheduler"}
 SHORTENED = {
     "simulate": "--scans 2 --views 2 --binning 4 --voxel 2.5 --scatter 0 --workers 1",
     "train": "--steps 1 --batch-size 1 --pool 0 --workers 1",
+    "compare": "--voxel 2 --motion off",
     "batch": "--voxel 2 --inpainter nmar --workers 1",
 }
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)

@@ -126,6 +126,20 @@ def test_the_papers_route_recovers_the_metal_and_the_tissue():
     assert np.abs(again.truth - original.truth)[middle].mean() < 0.04
 
 
+def test_a_rebuilt_scan_keeps_its_thin_metal_and_is_as_thick_as_the_original(tmp_path):
+    """The shaft is under three voxels thick, the knee overflows the field, and the beam is soft."""
+    head, shaft = block("titanium", (8, 8, 8), (-14, 0, 0)), block("titanium", (30, 2.5, 2.5), (5, 0, 0))
+    geometry = circle(np.arange(0, 360, 4), shape=(24, 60), pixel=2)
+    scanner = Scanner(geometry=geometry, kv=70, copper_mm=0, photons=1e5, scatter=0)
+    original = simulate(knee(head, shaft), scanner, seed=0)
+    write_scan(original.scan(), tmp_path / "scan")
+    recipe = Recipe(scans=1, from_scan=(tmp_path / "scan",), metal_free=0)
+    again = write_dataset(tmp_path / "set", recipe, workers=1)[0].load()
+    assert again.trace[original.path_mm > 1].mean() > 0.95
+    assert again.truth.mean() == pytest.approx(original.truth.mean(), rel=0.05)
+    assert np.abs(again.truth - original.truth).mean() < 0.05 * original.truth.mean()
+
+
 def test_a_data_set_from_scans_keeps_their_scanner_and_combines_their_metal(tmp_path):
     for name, x in (("a", 30), ("b", -30)):
         write_scan(scanned(block("steel", (6, 6, 8), (x, 0, 0))).scan(), tmp_path / name)

@@ -137,6 +137,15 @@ def test_a_volume_from_the_dicom_database_is_exported_into_its_study(app, logic,
     np.testing.assert_allclose(moved.ImagePositionPatient, samples.ORIGIN - (1, 0, 0))
 
 
+def test_a_scene_cannot_name_code_to_run(logic):
+    from CBCTMetalMARLib.parameters import Parameters
+
+    parameters = Parameters(logic.getParameterNode())
+    parameters.setText("inpainter", "planted.py:Fill")
+    with pytest.raises(InputError, match="names code"):
+        parameters.settings(["inpainter"])
+
+
 def test_inputs_that_hold_no_voxels_are_refused(logic):
     with pytest.raises(InputError, match="Choose an input"):
         logic.correct(None)

@@ -173,6 +173,20 @@ def test_fine_tuning_starts_from_the_given_weights_and_never_overwrites_them(tmp
         train(TINY, BrightPixels(), SHORT, tmp_path / "a")
 
 
+def test_fine_tuning_that_does_harm_keeps_the_starting_weights(tmp_path):
+    train(TINY, BrightPixels(), SHORT, tmp_path / "a")
+    start = tmp_path / "a" / WEIGHTS
+    history = train(TINY, Scripted([1.0, 4.0, 2.0]), SHORT, tmp_path / "b", start_from=start)
+    assert (history.step, history.best) == (6, (0, 1.0))
+    torch.testing.assert_close(
+        read_tensors(tmp_path / "b" / WEIGHTS)[0], read_tensors(start)[0], rtol=0, atol=0
+    )
+    with pytest.raises(InputError, match="not finite"):
+        train(TINY, Scripted([1.0, np.nan]), SHORT, tmp_path / "c", start_from=start)
+    gentler = replace(SHORT, learning_rate=1e-4)
+    assert train(TINY, Scripted([1.0, 0.5, 2.0]), gentler, tmp_path / "c", start_from=start).best == (3, 0.5)
+
+
 def test_the_first_papers_schedule():
     settings = Settings(steps=1000, epoch_steps=10, learning_rate=1e-4, schedule="logarithmic")
     rates = [settings.learning_rate_at(10 * epoch + 9) for epoch in range(40)]

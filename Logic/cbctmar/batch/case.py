@@ -16,7 +16,10 @@ from ..io.outputs import Outputs, check_writable
 from ..io.report import plain, read_report
 from ..io.scans import input_files
 from ..io.sources import holds_volume, volume_files
+from ..methods import name_of
+from ..own_methods import source_files
 from .cohort import Case, other_names
+from .columns import METHOD_SETTINGS
 from .record import ResultFolder, checksum, digest, owner_of
 from .summary import Row
 
@@ -77,6 +80,9 @@ def correct_case(case: Case, *, output: Path, settings: Mapping[str, Any], exten
     inputs = volume_files(case.source) if is_volume else input_files(case.source, **reading)
     inputs += filter(Path.is_file, [case.source])
     given = {**reading, **processing, "trace": trace}
+    for role in given.keys() & METHOD_SETTINGS:
+        if code := source_files(given[role]):  # An edit to a method of one's own makes its results stale.
+            given[role] = [name_of(given[role]), *code]
     folder, volume = _folder_of(case, output), _volume_name(case.name, extension)
     check_writable([folder.path], [*inputs, *(path for _, path in _paths_in(given))])
     fingerprint = digest(

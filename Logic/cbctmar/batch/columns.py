@@ -10,11 +10,12 @@ from typing import Any
 
 from ..errors import InputError
 from ..io.text import MM_PER_UNIT, parse_number
-from ..methods import MethodOptions
+from ..methods import MethodOptions, is_own_name
 
 SOURCE_COLUMNS = ("scan", "volume", "path", "source", "input", "file", "folder")
 NAME_COLUMNS = ("name", "id", "case")
 FILE_SETTINGS = ("geometry", "angles", "trace", "flat", "dark")
+METHOD_SETTINGS = ("segmenter", "inpainter")
 
 _LENGTHS = ("sod", "sdd", "pixel", "offset", "voxel", "center")
 _PER = ("1/{}", "/{}", "per_{}", "{}_1", "{}^_1")
@@ -85,6 +86,11 @@ class Column:
         if scale <= 1 and re.fullmatch(_GROUPED.get(self.name, ""), text):
             plain = re.sub("[.,]", "", text)
             raise InputError(f"Its {self.name}, {text}, reads two ways: write {plain} or {text}0.")
+        if self.name in METHOD_SETTINGS and is_own_name(text):
+            raise InputError(
+                f"Its {self.name} names code to run, which a table may not do; if you trust that code, give "
+                f"it as --{self.name}."
+            )
         is_level = self.name in ("flat", "dark") and re.fullmatch(r"\d+([.,]\d*)?", text)
         if self.name in FILE_SETTINGS:
             return parse_number(text) if is_level else path_in(text, home)

@@ -8,13 +8,14 @@ from typing import Any
 from ..errors import InputError
 from ..io.outputs import check_writable
 from ..io.picture import contact_sheet, write_picture
-from ..methods import MethodOptions
+from ..methods import MethodOptions, anchored_name
+from ..own_methods import source_files
 from ..runtime.failures import explain
 from ..runtime.progress import Progress, silent
 from .case import PICTURE, clear_of_others, correct_case
 from .cluster import run_all
 from .cohort import Case, read_cohort
-from .columns import FILE_SETTINGS
+from .columns import FILE_SETTINGS, METHOD_SETTINGS
 from .record import ResultFolder, owner_of
 from .summary import SHEET, SUMMARY, Row, unrecorded_summary, write_summary
 
@@ -87,6 +88,11 @@ def _absolute(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Files as absolute paths, since a cluster's workers have working folders of their own."""
 
     def anchored(name: str, value: Any) -> Any:
+        if name in METHOD_SETTINGS:
+            if not isinstance(value, str):  # Nothing could tell whether an object is that of an earlier run.
+                raise InputError(f"A batch takes its {name} by name, such as 'module:Class'.")
+            source_files(value := anchored_name(value))  # One error now, in place of one for each case.
+            return value
         if isinstance(value, MethodOptions):
             return MethodOptions(**_absolute(vars(value)))
         if isinstance(value, list | tuple):

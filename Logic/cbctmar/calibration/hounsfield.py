@@ -19,7 +19,7 @@ from .bridging import bridge_metal
 # Water's attenuation per mm by photon energy in keV (NIST, Hubbell and Seltzer).
 _ENERGIES = (15, 20, 30, 40, 50, 60, 80, 100, 150, 200)
 _WATER = (0.1673, 0.08096, 0.03756, 0.02683, 0.02269, 0.02059, 0.01837, 0.01707, 0.01505, 0.01370)
-_ASSUMED = 0.02
+ASSUMED_WATER = 0.02
 _KV_TOLERANCE = 0.35  # Filtration and scatter move water this far from what the voltage suggests.
 _LOWEST, _HIGHEST = 0.008, 0.12  # Per mm: water in a hard beam with much scatter, and at 17 keV.
 _LUNG = 0.013  # Per mm. What is thinner than this is never preferred to something commoner.
@@ -36,7 +36,7 @@ def water_attenuation(scan: Scan, projector: Projector) -> float:
 def usual_water(scan: Scan) -> float:
     """Water's attenuation per mm with no look at the views: the scan's own, or a rough one from its kV."""
     if scan.mu_water is not None or scan.kv is None:
-        return scan.mu_water or _ASSUMED
+        return scan.mu_water or ASSUMED_WATER
     mean_energy = 5.6 * np.sqrt(scan.kv) + 0.03 * scan.kv  # of a filtered beam inside a limb, roughly
     return float(np.exp(np.interp(np.log(mean_energy), np.log(_ENERGIES), np.log(_WATER))))
 
@@ -51,7 +51,7 @@ def estimate_water(scan: Scan, projector: Projector, body: Body | None = None) -
     expected = None if scan.kv is None else usual_water(scan)
     if (peak := _soft_tissue_peak(scan, projector, expected, body)) is not None:
         return peak, "soft-tissue peak"
-    return (_ASSUMED, "assumed") if expected is None else (expected, "kV")
+    return (ASSUMED_WATER, "assumed") if expected is None else (expected, "kV")
 
 
 def _soft_tissue_peak(

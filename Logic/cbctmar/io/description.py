@@ -17,6 +17,7 @@ from .hdf5 import open_hdf5
 from .rtk_xml import rtk_geometry
 from .scanners import open_scanner, read_geometry
 from .settings import check_settings, overlaid, stated
+from .simulated import open_simulated
 from .stacks import open_views
 
 
@@ -107,6 +108,8 @@ def _opened(path: Path, settings: Settings, *, skip: list[Path]) -> Acquisition:
             return found
         if settings.dataset is not None:
             raise InputError(f"'{path.name}' is no HDF5 file, so 'dataset' cannot be given.")
+        if path.suffix.lower() == ".npz" and path.is_file():
+            return open_simulated(path)
         if found := open_scanner(path):
             return found
     views = open_views(path, skip=skip, raw=settings.raw)

@@ -38,35 +38,75 @@ class Framing:
             raise InputError("The picture's window must run from a lower value to a higher one.")
 
 
+class Cuts:
+    """An axial plane and an upright one through a result's grid, in radiological orientation."""
+
+    def __init__(self, result: Result, framing: Framing | None = None) -> None:
+        framing = framing or Framing()
+        (before, spacing), (after, _), (metal, _) = map(
+            _upright, (result.uncorrected, result.volume, result.metal)
+        )
+        self._scale = PANEL / max(np.multiply(before.shape, spacing))
+        depth, height, width = np.multiply(before.shape, spacing)
+        if framing.position is None:
+            level = _most_changed(before, after, metal)
+            y, x, length = _line_through(metal.sum(axis=0, dtype=np.uint16), spacing[1:])
+        else:
+            level, row = _upright_index(result.volume, framing.position)[:2]
+            y, x, length = np.full(before.shape[2], row), np.arange(before.shape[2]), width
+        self.window, self.change, self.unit = _grey_scale(*result.grey_levels, framing)
+        doubt = "" if result.report.get("handedness_known", True) else "?"
+        ends = _ends_of((y[-1] - y[0]) * spacing[1], (x[-1] - x[0]) * spacing[2], doubt)
+        self._indices = np.s_[level], np.s_[:, y, x]
+        self._extents = (width, height), (length, depth)
+        self._letters = (f"R{doubt}", f"L{doubt}", "A", "P"), (*ends, "S", "I")
+
+    def planes(self, image: sitk.Image) -> list[np.ndarray]:
+        """Copies of the two planes of any image on that grid."""
+        return [_upright(image)[0][index].astype(np.float32) for index in self._indices]
+
+    def panels(self, planes: Sequence[np.ndarray], less: Sequence[np.ndarray] = ()) -> list[Image.Image]:
+        """The planes in grey or, with planes to take from them, their differences in colour."""
+        panels = []
+        for number, (plane, extent) in enumerate(zip(planes, self._extents, strict=True)):
+            panel = signed(plane - less[number], self.change) if less else grey(plane, self.window)
+            width, height = (max(round(mm * self._scale), 1) for mm in extent)
+            panels.append(panel.convert("RGB").resize((width, height), Image.Resampling.BICUBIC))
+            add_bearings(panels[-1], self._letters[number], self._scale)
+        return panels
+
+
+def side_by_side(
+    cuts: Cuts, columns: Sequence[tuple[str, list[np.ndarray]]], reference: list[np.ndarray] | None
+) -> Image.Image:
+    """A titled column of planes each, above their differences from the reference or else from the first."""
+    base_name, base = ("reference", reference) if reference else columns[0]
+    columns = [*columns, *[(base_name, base)] * bool(reference)]
+    heights = [panel.height + _GAP for panel in cuts.panels(base)]
+    half = _CAPTION + sum(heights)
+    picture = Image.new("RGB", (len(columns) * (PANEL + _GAP) + _GAP, 2 * half), PAPER)
+    for number, (name, planes) in enumerate(columns):
+        middle = _GAP + number * (PANEL + _GAP) + PANEL // 2
+        blocks = [(0, name, cuts.panels(planes))]
+        if planes is base:
+            _caption(picture, f"Grey: {cuts.window[0]:g} to {cuts.window[1]:g}{cuts.unit}", middle, half)
+            scale = f"Blue -{cuts.change:g}, orange +{cuts.change:g}{cuts.unit}"
+            _caption(picture, scale, middle, half + _CAPTION)
+        else:
+            blocks.append((half, f"minus {base_name}", cuts.panels(planes, base)))
+        for top, title, panels in blocks:
+            _caption(picture, title, middle, top)
+            for row, panel in enumerate(panels):
+                picture.paste(panel, (middle - panel.width // 2, top + _CAPTION + sum(heights[:row])))
+    return picture
+
+
 def comparison(result: Result, framing: Framing | None = None) -> Image.Image:
     """An axial row and an upright one, in radiological orientation, and the motion if it was corrected."""
-    framing = framing or Framing()
-    (before, spacing), (after, _), (metal, _) = map(
-        _upright, (result.uncorrected, result.volume, result.metal)
-    )
-    scale = PANEL / max(np.multiply(before.shape, spacing))
-    depth, height, width = np.multiply(before.shape, spacing)
-    if framing.position is None:
-        level = _most_changed(before, after, metal)
-        y, x, length = _line_through(metal.sum(axis=0, dtype=np.uint16), spacing[1:])
-    else:
-        level, row = _upright_index(result.volume, framing.position)[:2]
-        y, x, length = np.full(before.shape[2], row), np.arange(before.shape[2]), width
-    window, change, unit = _grey_scale(*result.grey_levels, framing)
-    doubt = "" if result.report.get("handedness_known", True) else "?"
-    ends = _ends_of((y[-1] - y[0]) * spacing[1], (x[-1] - x[0]) * spacing[2], doubt)
-    rows = []
-    for plane, extent, letters in (
-        (np.s_[level], (width, height), (f"R{doubt}", f"L{doubt}", "A", "P")),
-        (np.s_[:, y, x], (length, depth), (*ends, "S", "I")),
-    ):
-        old, new = before[plane].astype(np.float32), after[plane].astype(np.float32)
-        size = max(round(extent[0] * scale), 1), max(round(extent[1] * scale), 1)
-        panels = grey(old, window), grey(new, window), signed(new - old, change)
-        shown = [panel.convert("RGB").resize(size, Image.Resampling.BICUBIC) for panel in panels]
-        for panel in shown:
-            add_bearings(panel, letters, scale)
-        rows.append(shown)
+    cuts = Cuts(result, framing)
+    window, change, unit = cuts.window, cuts.change, cuts.unit
+    old, new = cuts.planes(result.uncorrected), cuts.planes(result.volume)
+    rows = list(zip(cuts.panels(old), cuts.panels(new), cuts.panels(new, old), strict=True))
     heights = [shown[0].height + _GAP for shown in rows]
     breadth = 3 * (PANEL + _GAP) + _GAP
     motion = result.report.get("motion", {})

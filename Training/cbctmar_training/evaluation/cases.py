@@ -134,8 +134,12 @@ class Case:
 
 
 def distance_from(metal: tuple[MetalPart, ...], grid: Grid) -> np.ndarray:
+    return distance_to(occupied(metal, grid), grid)
+
+
+def distance_to(metal: np.ndarray, grid: Grid) -> np.ndarray:
     """Each voxel's distance in mm from the nearest that holds metal, or infinity where that is far."""
-    holds = occupied(metal, grid).view(np.uint8)
+    holds = metal.view(np.uint8)
     distance = np.full(grid.shape, np.inf, np.float32)
     reach = int(AWAY_MM / min(grid.spacing)) + 1
     for box in ndimage.find_objects(holds):

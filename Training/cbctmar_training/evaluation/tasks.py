@@ -12,7 +12,8 @@ import SimpleITK as sitk
 import cbctmar
 from cbctmar.errors import InputError
 from cbctmar.images import to_image
-from cbctmar.methods import INPAINTERS, SEGMENTERS, MethodOptions
+from cbctmar.methods import INPAINTERS, SEGMENTERS, MethodOptions, is_own_name, name_of
+from cbctmar.own_methods import class_named
 from cbctmar.segmentation.margin import default_margin, with_margin
 
 from .cases import Case
@@ -53,7 +54,9 @@ def evaluate(
         ("inpainter", inpainters, INPAINTERS),
     ):
         for name in set(names) - set(known):
-            raise InputError(f"There is no {kind} named {name!r}; choose from {', '.join(known)}.")
+            if kind == "task" or not is_own_name(name):
+                raise InputError(f"There is no {kind} named {name!r}; choose from {', '.join(known)}.")
+            class_named(name)  # It should fail before any case is built.
     if against and task not in ("correct", "lesions"):
         raise InputError(f"The task '{task}' cannot be run against another program.")
     given = {"margin": margin, "frequency_split": frequency_split}
@@ -84,8 +87,10 @@ class _Run:
         self.sheet.add_view(case, "view", case.sample.corrupted)
         for name in self.segmenters:
             found = self._trace(case, name)
-            self.sheet.add_trace(case, name, found)
-            yield Row(case.name, name, segmentation_scores(found, case.sample.trace), group=_group(case))
+            self.sheet.add_trace(case, name_of(name), found)
+            yield Row(
+                case.name, name_of(name), segmentation_scores(found, case.sample.trace), group=_group(case)
+            )
 
     def inpaint(self, case: Case) -> Iterator[Row]:
         if not case.has_metal:
@@ -98,8 +103,10 @@ class _Run:
         self.sheet.add_view(case, "truth", case.sample.truth)
         for name in self.inpainters:
             filled, scores = _filled(case, name, margin, self.options)
-            self.sheet.add_view(case, name, filled)
-            yield Row(case.name, name, scores, {"mae_vs_interpolation": (scores["mae"], baseline["mae"])})
+            self.sheet.add_view(case, name_of(name), filled)
+            yield Row(
+                case.name, name_of(name), scores, {"mae_vs_interpolation": (scores["mae"], baseline["mae"])}
+            )
 
     def correct(self, case: Case) -> Iterator[Row]:
         self.sheet.add_slice(case, "uncorrected", case.uncorrected)
@@ -179,7 +186,7 @@ class _Run:
             keywords = case.volume_options | self.settings
             keywords |= {"trace": case.sample.trace} if segmenter == TRUE_TRACE else {"segmenter": segmenter}
             result = cbctmar.correct(scan, inpainter=inpainter, options=self.options, **keywords)
-            yield f"{segmenter} + {inpainter}", *_arrays(result.volume, result.metal)
+            yield f"{name_of(segmenter)} + {name_of(inpainter)}", *_arrays(result.volume, result.metal)
 
 
 def _arrays(volume: sitk.Image, metal: sitk.Image) -> tuple[np.ndarray, np.ndarray]:

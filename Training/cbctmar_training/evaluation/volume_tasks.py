@@ -10,6 +10,7 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 import cbctmar
+from cbctmar.comparing.virtual_views import refilled
 from cbctmar.errors import InputError
 from cbctmar.methods import MethodOptions
 from cbctmar.runtime.progress import Progress, tracked
@@ -20,7 +21,6 @@ from .programs import ran, volume_corrected_by
 from .real_scores import edges_vs_flat, lowest_peak_kept, real_scores
 from .sheet import Sheet
 from .tables import Row, unchanged_scores
-from .virtual_nmar import virtual_nmar
 
 VOLUME_TASKS = ("hybrid", "metal-free", "real-volumes")
 WITH_METAL = ("dental-filling", "seeds", "spinal-rods")
@@ -79,7 +79,7 @@ class _Run:
         regions = Regions.of(truth, distance)
         old = harm_scores(before, truth, regions, before)
         results = dict(self._corrections(image))
-        results["nmar, true mask"] = virtual_nmar(before, case.metal, case.spacing[0]).clip(
+        results["nmar, true mask"] = refilled(before, case.metal, case.spacing[0], "nmar").clip(
             -1024, before.max()
         )
         for method, after in results.items():

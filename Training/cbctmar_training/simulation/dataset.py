@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from cbctmar.errors import InputError
+from cbctmar.io.simulated import FORMAT_VERSION
 
-from .sample import FORMAT_VERSION, Sample
+from .sample import Sample
 
 MANIFEST = "manifest.json"
 

@@ -14,6 +14,7 @@ from cbctmar import __version__
 from cbctmar.batch.cluster import run_all
 from cbctmar.errors import InputError
 from cbctmar.io.atomic import atomic_path, refuse_occupied, refuse_overwriting
+from cbctmar.io.simulated import FORMAT_VERSION
 from cbctmar.runtime.progress import Progress, silent
 
 from .dataset import MANIFEST, Entry, read_dataset, read_manifest
@@ -21,7 +22,7 @@ from .implants import KINDS, random_implant
 from .implants.stl import read_stl
 from .radiographs import read_radiograph
 from .recipe import Recipe
-from .sample import FORMAT_VERSION, Sample
+from .sample import Sample
 from .simulator import check_mode, simulate
 from .subjects import Job, Source, find_sources, plan_jobs
 

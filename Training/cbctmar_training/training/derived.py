@@ -78,6 +78,7 @@ def _mapped(entries: list[Entry], folder: Path) -> list[np.ndarray]:
     arrays = [np.load(_path(entry, folder), mmap_mode="r") for entry in entries]
     if not any(array.ndim > 1 for array in arrays):
         raise InputError(
-            f"This preset needs training and validation scans with metal and at least {FEWEST_VIEWS} views."
+            f"This preset needs training and validation scans with metal and at least {FEWEST_VIEWS} views; "
+            "run `cbctmar simulate` without --views, which makes 180."
         )
     return [array for array in arrays if array.ndim > 1]

@@ -74,6 +74,7 @@ def train(
 
     The weights with the lowest validation error are kept in `folder / WEIGHTS`. `start_from` is a weights
     file or the name of shipped weights to fine-tune, whose architecture then replaces `blueprint`'s.
+    They are scored as step 0, and stay the kept ones until a step does better.
     `pool` is one that several runs share, in place of a new one of `settings.pool` examples.
     """
     with joined() as processes, torch.random.fork_rng(devices=[]), ExitStack() as stack:
@@ -124,6 +125,8 @@ def train(
                     save_network(learner.kept, blueprint, folder / WEIGHTS)
                 _save(learner, run, history, folder)
 
+        if start_from is not None and history.step == 0:
+            end_epoch(0.0)  # The starting weights are the ones to beat.
         source = stack.enter_context(closing(batches(task, pool, settings, processes, history.step)))
         epoch_step, epoch_time = history.step, time.perf_counter()
         origin, cpu_origin = epoch_time - history.seconds, time.process_time() - history.cpu_seconds
@@ -186,7 +189,7 @@ def _resume(learner: Learner, run: dict[str, Any], folder: Path) -> History:
     if "run" not in header:
         raise InputError(f"{folder / CHECKPOINT} is not a training checkpoint.")
     history = History(**header["history"])
-    if history.step == 0 and not (folder / WEIGHTS).exists():
+    if history.step == 0:  # Nothing was learned, so any setting may change.
         return History()
     if changed := _changed(header, run):
         raise InputError(
