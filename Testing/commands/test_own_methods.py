@@ -116,21 +116,26 @@ def test_the_example_runs_through_compare(example, command):
     mine = "cmar + row_by_row:RowByRow"
     assert len(rows) == 6 and mine in printed.out and float(rows[mine, "tissue"]["seconds"]) > 0
     assert float(rows[mine, "tissue"]["rmse"]) < 0.5 * float(rows["uncorrected", "tissue"]["rmse"])
-    assert float(rows[mine, "sphere 1"]["mean"]) == pytest.approx(1000, abs=100)
+    in_bone = rows[mine, "sphere 1"]
+    assert float(in_bone["mean"]) - float(in_bone["bias"]) == pytest.approx(1000, abs=20)
     with Image.open("out/methods.png") as figure:
         assert figure.width > 4 * 400
 
 
 def test_a_volume_is_compared_through_views_of_its_own(example, command):
-    streaked = cbctmar.reconstruct(cbctmar.read_scan("scan"), voxel=3, motion="off")
+    """Hardening leaves a dark band between two balls of metal."""
+    geometry = circle(np.arange(0, 360, 3), shape=(40, 56), pixel=2.6)
+    metal = scan_of(geometry, [((x, -8.0, 0.0), 5.0, 0.3) for x in (-15.0, 15.0)]).projections
+    views = scan_of(geometry).projections + 4 * np.tanh(metal / 4)
+    streaked = cbctmar.reconstruct(cbctmar.Scan(views, geometry, mu_water=0.02), voxel=3, motion="off")
     cbctmar.write_volume(streaked, "streaked.nrrd")
     line = (
-        "compare streaked.nrrd -o out --threshold 5000 --reference clean.nrrd --inpainter row_by_row:RowByRow"
+        "compare streaked.nrrd -o out --threshold 3000 --reference clean.nrrd --inpainter row_by_row:RowByRow"
     )
-    command(line)
+    command(f"{line} --sphere 0 -8 0 4")
     with open("out/methods.csv", encoding="utf-8-sig") as file:
-        before, after = (float(row["rmse"]) for row in csv.DictReader(file))
-    assert after < 0.8 * before
+        before, after = (float(row["mean"]) for row in csv.DictReader(file) if row["region"] == "sphere 1")
+    assert before < -500 and abs(after) < abs(before) / 4
     assert "--voxel does not apply" in command(f"{line} --voxel 2", code=2).err
 
 

@@ -138,12 +138,9 @@ def test_a_volume_from_the_dicom_database_is_exported_into_its_study(app, logic,
 
 
 def test_a_scene_cannot_name_code_to_run(logic):
-    from CBCTMetalMARLib.parameters import Parameters
-
-    parameters = Parameters(logic.getParameterNode())
-    parameters.setText("inpainter", "planted.py:Fill")
+    logic.parameters.setText("inpainter", "planted.py:Fill")
     with pytest.raises(InputError, match="names code"):
-        parameters.settings(["inpainter"])
+        logic.parameters.settings(["inpainter"])
 
 
 def test_inputs_that_hold_no_voxels_are_refused(logic):

@@ -7,6 +7,7 @@ from functools import cache, partial
 from itertools import product
 from typing import Any
 
+import numpy as np
 import SimpleITK as sitk
 from PIL import Image
 
@@ -79,7 +80,8 @@ def compare(
         else _on_volume(source, inpainters, settings)
     )
     rows: list[dict[str, Any]] = []
-    columns, warnings = [], []
+    columns: list[tuple[str, list[np.ndarray]]] = []
+    warnings: list[str] = []
 
     def add(name: str, image: sitk.Image, seconds: float | None) -> None:
         found = places.measured(sitk.GetArrayViewFromImage(image))
@@ -120,7 +122,7 @@ def _on_volume(image: sitk.Image, inpainters: Sequence[Any], settings: dict) -> 
             yield name_of(inpainter), run
 
 
-def _like(values: Any, grid: sitk.Image) -> sitk.Image:
+def _like(values: np.ndarray, grid: sitk.Image) -> sitk.Image:
     image = sitk.GetImageFromArray(values)
     image.CopyInformation(grid)
     return image

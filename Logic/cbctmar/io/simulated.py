@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
@@ -36,7 +36,7 @@ def open_simulated(path: Path) -> Acquisition:
         with opened_sample(path) as (_, arrays):
             return arrays["corrupted"]
 
-    with opened_sample(path) as (header, arrays), arrays.zip.open("corrupted.npy") as stack:
+    with opened_sample(path) as (header, arrays), ZipFile(path) as file, file.open("corrupted.npy") as stack:
         np.lib.format.read_magic(stack)
         count, rows, columns = np.lib.format.read_array_header_1_0(stack)[0]
         check_scan_size((count, rows, columns))

@@ -1,7 +1,9 @@
 """A user's folder of cases: samples that `simulate` wrote, or measured scans with their truth."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from cbctmar.io.scans import read_scan
 from cbctmar.io.stacks import read_trace
 from cbctmar.methods import make_projector
 from cbctmar.runtime.progress import Progress, silent, tracked
+from cbctmar.segmentation.margin import with_margin
 from cbctmar.tomography.fdk import fdk
 from cbctmar.tomography.field_of_view import default_grid
 
@@ -26,6 +29,8 @@ _LEAST_SHARE = 0.25
 """Of a voxel. Below this, a reconstruction of the metal's path lengths shows its streaks as well."""
 _AGREEING = 0.97
 """The share of its views in which a voxel of metal must be traced. A drawn trace may miss a few."""
+_RIM_SHARE = 0.4
+"""Under a half, so that the rim counts neither as tissue nor as metal that should be bright."""
 
 
 def load_own_cases(
@@ -125,9 +130,13 @@ def _metal_share(sample: Sample, grid: Grid) -> np.ndarray:
 
 
 def _inside_trace(sample: Sample, grid: Grid) -> np.ndarray:
-    marked, seen = (
-        make_projector("cpu").back(views, sample.geometry, grid)
-        for views in (sample.path_mm, np.ones_like(sample.path_mm))
+    """All metal where a voxel's centre is well inside the trace, and partly where any of it may be."""
+    back = partial(make_projector("cpu").back, geometry=sample.geometry, grid=grid)
+    seen = back(np.ones_like(sample.path_mm))
+    reach = math.ceil(grid.spacing[0] / 2 / sample.geometry.pixel_at_axis)
+    core, touched = (
+        back(with_margin(sample.trace, margin).astype(np.float32)) >= _AGREEING * seen
+        for margin in (0, reach)
     )
     # A voxel that few views see lies inside their traces by chance.
-    return ((marked >= _AGREEING * seen) & (seen > seen.max() / 4)).astype(np.float32)
+    return (np.maximum(core, _RIM_SHARE * touched) * (seen > seen.max() / 4)).astype(np.float32)

@@ -197,7 +197,8 @@ def _nmar_scores(case: Case) -> dict[str, float]:
     """NMAR as published, given the true trace: the reconstruction of its fill, and nothing more."""
     filled = _filled(case, "nmar", default_margin(case.sample.geometry))[0]
     scan = replace(case.sample.scan(), projections=filled)
-    image = cbctmar.reconstruct(scan, **case.volume_options | {"motion": "off"})
+    keywords: dict[str, Any] = case.volume_options | {"motion": "off"}
+    image = cbctmar.reconstruct(scan, **keywords)
     return case.score(sitk.GetArrayFromImage(image))
 
 

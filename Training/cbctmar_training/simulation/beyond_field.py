@@ -36,8 +36,8 @@ def extended(
     coverage = Coverage.of(geometry)
     radius = min(coverage.radius * (_WIDER if is_truncated(scan) else 1), coverage.sod / 2)
     heights = coverage.source_z + np.outer(coverage.slopes, (coverage.sod - radius, coverage.sod + radius))
-    corners = [(-radius, -radius, heights.min()), (radius, radius, heights.max()), *grid.bounds]
-    large = grid.around(Grid.covering(np.min(corners, 0), np.max(corners, 0), voxel=grid.spacing[0]))
+    corners = np.array([(-radius, -radius, heights.min()), (radius, radius, heights.max()), *grid.bounds])
+    large = grid.around(Grid.covering(corners.min(0), corners.max(0), voxel=grid.spacing[0]))
     step = math.ceil(large.size[0] / _ACROSS)
     coarse, inside = large.coarser(step), large.box_of(grid) or ()
     shape = np.multiply(coarse.shape, step)
