@@ -73,7 +73,7 @@ def users_folder(demo_folder):
     """The demo, and a file or folder for each name that the examples give to the user's own data."""
     folder = demo_folder.parent
     scan, volume = cbctmar.read_scan(demo_folder / "scan"), sitk.ReadImage(demo_folder / "uncorrected.nrrd")
-    for name in ("views", "my-ct", "my-radiographs"):
+    for name in ("views", "my-ct", "my-radiographs", "my-cases"):
         (folder / name).mkdir()
     for name in ("a", "b", "cohort/leg"):
         shutil.copytree(demo_folder / "scan", folder / name)

@@ -127,7 +127,7 @@ def test_a_volume_is_compared_through_views_of_its_own(example, command):
     geometry = circle(np.arange(0, 360, 3), shape=(40, 56), pixel=2.6)
     metal = scan_of(geometry, [((x, -8.0, 0.0), 5.0, 0.3) for x in (-15.0, 15.0)]).projections
     views = scan_of(geometry).projections + 4 * np.tanh(metal / 4)
-    streaked = cbctmar.reconstruct(cbctmar.Scan(views, geometry, mu_water=0.02), voxel=3, motion="off")
+    streaked = cbctmar.reconstruct(cbctmar.Scan(views, geometry, mu_water=0.02), voxel=1.5, motion="off")
     cbctmar.write_volume(streaked, "streaked.nrrd")
     line = (
         "compare streaked.nrrd -o out --threshold 3000 --reference clean.nrrd --inpainter row_by_row:RowByRow"

@@ -64,7 +64,8 @@ def with_other_fill(
     metal = np.ascontiguousarray(np.moveaxis(sitk.GetArrayViewFromImage(found.metal), axis, 0), bool)
     air, water = found.grey_levels
     step = (water - air) / 1000
-    hu = np.ascontiguousarray((values - water) / step).clip(min=-1000)  # Padding is no thinner than air.
+    hu = np.ascontiguousarray((values - water) / step)
+    hu[hu == min(hu.min(), -1000)] = -1000  # Padding is air. Other values below air are streaks, and stay.
     pixel_mm = float(np.delete(volume.GetSpacing()[::-1], axis).mean())
     values += step * (refilled(hu, metal, pixel_mm, inpainter, options, progress) - hu)
     return replace(found, volume=volume)
