@@ -30,6 +30,7 @@ CHECKED_ONLY = {"evaluate", "reproduce", "check-gpu", "--scheduler"}
 SHORTENED = {
     "simulate": "--scans 2 --views 2 --binning 4 --voxel 2.5 --scatter 0 --workers 1",
     "train": "--steps 1 --batch-size 1 --pool 0 --workers 1",
+    "compare": "--voxel 2 --motion off",
     "batch": "--voxel 2 --inpainter nmar --workers 1",
 }
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -72,7 +73,7 @@ def users_folder(demo_folder):
     """The demo, and a file or folder for each name that the examples give to the user's own data."""
     folder = demo_folder.parent
     scan, volume = cbctmar.read_scan(demo_folder / "scan"), sitk.ReadImage(demo_folder / "uncorrected.nrrd")
-    for name in ("views", "my-ct", "my-radiographs"):
+    for name in ("views", "my-ct", "my-radiographs", "my-cases"):
         (folder / name).mkdir()
     for name in ("a", "b", "cohort/leg"):
         shutil.copytree(demo_folder / "scan", folder / name)
