@@ -11,11 +11,13 @@ from PIL import Image
 
 import cbctmar
 from cbctmar.errors import InputError
+from cbctmar.segmentation.margin import with_margin
 from cbctmar_cli.main import main
 from cbctmar_training.evaluation import sets
 from cbctmar_training.evaluation.recipes import RECIPES, SUBJECTS, LesionRecipe, Protocol, Recipe
 from cbctmar_training.evaluation.sets import case_names, load_cases
 from cbctmar_training.evaluation.tasks import evaluate
+from cbctmar_training.evaluation.torsos import TORSO_RECIPES
 from cbctmar_training.simulation.implants import Implant
 
 TINY = Protocol(pixel=1.0, voxel=1.0, shape=(40, 120), views=90, scatter=0)
@@ -40,8 +42,11 @@ def cases(monkeypatch, cache):
 
 
 def test_the_fixed_sets_cover_the_hard_cases_and_share_no_subject():
-    assert (len(case_names("test", ["metal"])), len(case_names("test", ["clean"]))) == (12, 6)
-    assert case_names("test") == case_names("validation") == list(RECIPES)
+    assert (len(case_names("test", ["metal"])), len(case_names("test", ["clean"]))) == (17, 6)
+    assert case_names("test") == case_names("validation")
+    assert set(case_names("test")) == {*RECIPES, *TORSO_RECIPES["test"]}
+    assert all(recipe.file.startswith("anatomy/test/") for recipe in TORSO_RECIPES["test"].values())
+    assert all(recipe.file.startswith("anatomy/train/") for recipe in TORSO_RECIPES["validation"].values())
     assert all(file.startswith("ct/test/") for file, _ in SUBJECTS["test"].values())
     assert all(file.startswith("ct/train/") for file, _ in SUBJECTS["validation"].values())
     with pytest.raises(InputError, match="no case named 'elbow'"):
@@ -60,7 +65,11 @@ def test_baselines_score_one_against_themselves(cases):
     assert filled.values["mae_vs_interpolation"] == pytest.approx(1)
     assert filled.scores["changed_outside"] == 0
     corrected, clean = evaluate(cases(), task="correct", segmenters=["truth"], inpainters=["nmar"])
-    assert corrected.values["excess_vs_nmar"] == pytest.approx(1)
+    case = next(cases())
+    filled = cbctmar.inpaint(case.sample.scan(), with_margin(case.sample.trace, 1), inpainter="nmar")
+    nmar = cbctmar.reconstruct(replace(case.sample.scan(), projections=filled), **case.volume_options)
+    excess = case.score(sitk.GetArrayFromImage(nmar))["hu_error"] - case.noise_floor["hu_error"]
+    assert corrected.ratios["excess_vs_nmar"][1] == pytest.approx(excess)
     assert 0 < corrected.values["excess_vs_uncorrected"] < corrected.values["error_vs_uncorrected"] < 0.6
     assert clean.scores == {"identical": 1, "largest_change_hu": 0}
 

@@ -12,7 +12,13 @@ from skimage.metrics import peak_signal_noise_ratio
 from cbctmar.grid import Grid
 from cbctmar_training.evaluation.cases import distance_from
 from cbctmar_training.evaluation.lesions import lesion_contrasts, lesion_scores
-from cbctmar_training.evaluation.metrics import Regions, segmentation_scores, trace_scores, volume_scores
+from cbctmar_training.evaluation.metrics import (
+    Regions,
+    implant_scores,
+    segmentation_scores,
+    trace_scores,
+    volume_scores,
+)
 from cbctmar_training.evaluation.tables import Row, as_csv, markdown, mean_and_error, ratio_of_means
 from cbctmar_training.simulation.implants.voxels import voxelise
 from cbctmar_training.simulation.phantom import MetalPart
@@ -60,7 +66,7 @@ def test_volume_scores_leave_out_air_and_metal():
     assert clean.pop("edge_error") > 1000  # An edge has two sides, so the air beside the skin counts there.
     assert clean == pytest.approx(
         {"hu_error": 0, "bone_error": 0, "streak": 0, "hu_psnr": math.inf, "ssim": 1}
-        | {"soft_error": 0, "implant_kept": 1}
+        | {"soft_error": 0, "implant_kept": 1, "bone_5mm_error": 0}
     )
     streaked = volume_scores(
         junk + np.sign(np.sin(x)) * np.where(true_distance < 12, 200, 50), reference, regions
@@ -113,3 +119,13 @@ def test_lesion_scores_tell_erasing_from_inventing():
         assert (halved[f"{name}_kept"], halved[f"{name}_false"]) == pytest.approx((0.5, 0), abs=1e-3)
         assert scores(lesions.hu, lesions.hu)[f"{name}_false"] == pytest.approx(1)
     assert scores(*(ndimage.gaussian_filter(p.hu, 3) for p in (lesions, intact)))["fracture_kept"] < 0.4
+
+
+def test_implant_scores_see_a_severed_rod():
+    share = np.zeros((20, 5, 5))
+    share[:, 2, 2] = 1
+    mask = share > 0
+    mask[8:12] = False
+    assert implant_scores(9000.0 * mask, mask, share) == pytest.approx(
+        {"metal_bright": 0.8, "mask_dice": 32 / 36, "pieces": 2, "true_pieces": 1}
+    )

@@ -12,7 +12,6 @@ from analytic import line_integrals
 from cbctmar.images import grid_of
 from cbctmar.io.scans import read_scan
 from cbctmar.methods import MethodOptions, make_projector, make_segmenter
-from cbctmar.segmentation.margin import with_margin
 from cbctmar.tomography.fdk import fdk
 from cbctmar.tomography.field_of_view import default_grid
 
@@ -79,13 +78,21 @@ def test_the_plastic_is_unchanged_in_the_volume(scan, found):
     assert (change / plain.clip(1))[plastic].min() > -0.2
 
 
-def test_the_plastic_disc_is_dropped_where_metal_crosses_it(scan):
+def test_the_plastic_disc_is_kept_where_metal_crosses_it(scan):
     geometry, steps = scan.geometry[::3], np.linspace(-1, 1, 11)
     balls = [((14 * t, 4 * t - 2, 2.5 * t - 1), 1.6, 0.3) for t in steps]
     balls += [((2 - 4 * t, 13 * t, 3 - 2.5 * t), 1.6, 0.2) for t in steps]
     metal = line_integrals(geometry, balls)
-    scan = replace(scan, projections=scan.projections[::3] + np.minimum(metal, 3), geometry=geometry)
-    trace = make_segmenter("auto", MethodOptions()).segment(scan)
-    assert trace[metal > 0.2].mean() > 0.95
-    on_disc = (trace & ~with_margin(metal > 0, 6))[..., 160:190]
-    assert on_disc.sum() < 100 * len(trace)
+    clean = replace(scan, projections=scan.projections[::3], geometry=geometry)
+    result = cbctmar.correct(replace(clean, projections=clean.projections + np.minimum(metal, 3)), voxel=0.6)
+    assert result.trace[metal > 0.2].mean() > 0.95
+    x, y, z = grid_of(result.volume).axes()
+    away = np.all([(x - a) ** 2 + (y - b) ** 2 + (z - c) ** 2 > 9 for (a, b, c), *_ in balls], 0)
+    disc = away & (np.hypot(x, y) < 22) & (np.abs(z) < 0.7)
+    true, after = (
+        sitk.GetArrayFromImage(image)[disc] + 1000
+        for image in (cbctmar.reconstruct(clean, voxel=0.6), result.volume)
+    )
+    print(true.mean(), after.mean(), sitk.GetArrayFromImage(result.metal)[disc].sum())
+    assert after.mean() == pytest.approx(true.mean(), rel=0.2)
+    assert not sitk.GetArrayFromImage(result.metal)[disc].any()
