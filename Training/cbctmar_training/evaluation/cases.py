@@ -12,12 +12,14 @@ from zipfile import BadZipFile
 import numpy as np
 from scipy import ndimage
 
+from cbctmar.calibration.body import fit_body
 from cbctmar.calibration.hounsfield import to_hu
 from cbctmar.grid import Grid
 from cbctmar.io.atomic import atomic_path
 from cbctmar.methods import make_projector
 from cbctmar.resampling import coarser
 from cbctmar.tomography.fdk import fdk
+from cbctmar.tomography.truncation import Body
 
 from ..simulation.phantom import MetalPart
 from ..simulation.sample import Sample
@@ -66,6 +68,11 @@ class Case:
         return {"voxel": self.voxel, "size": self.grid.size, "center": self.grid.center, "motion": motion}
 
     @cached_property
+    def body(self) -> Body | None:
+        """The outline that extends truncated rows. All volumes share it, so only the metal is scored."""
+        return fit_body(self.sample.scan(), make_projector("cpu"))
+
+    @cached_property
     def reference(self) -> np.ndarray:
         """The noise-free, metal-free reconstruction in HU."""
         return self.remembered("reference", lambda case: {"hu": case.reconstructed("truth")})["hu"]
@@ -99,7 +106,10 @@ class Case:
 
     def reconstructed(self, stack: Literal["corrupted", "twin", "truth"]) -> np.ndarray:
         """One of the sample's stacks through FDK, in HU."""
-        mu = fdk(getattr(self.sample, stack), self.sample.geometry, self.grid, make_projector("cpu"))
+        return self.reconstruction_of(getattr(self.sample, stack))
+
+    def reconstruction_of(self, views: np.ndarray) -> np.ndarray:
+        mu = fdk(views, self.sample.geometry, self.grid, make_projector("cpu"), body=self.body)
         return to_hu(mu, self.sample.mu_water)
 
     def remembered(self, name: str, measure: Callable[[Case], Mapping[str, Any]]) -> dict[str, Any]:

@@ -24,12 +24,21 @@ def scan_corrected_by(program: Path, scan: cbctmar.Scan, grid: Grid) -> tuple[si
     """The corrected volume and the metal's mask."""
     with tempfile.TemporaryDirectory() as folder:
         volume, metal = Path(folder, "volume.nrrd"), Path(folder, "metal.nrrd")
-        center = (f"{mm:f}" for mm in grid.center)
-        place = "--voxel", str(grid.spacing[0]), "--size", *map(str, grid.size), "--center", *center
-        ran(
-            program, "correct", write_scan(scan, Path(folder, "scan")), "-o", volume, "--metal", metal, *place
-        )
+        views = write_scan(scan, Path(folder, "scan"))
+        ran(program, "correct", views, "-o", volume, "--metal", metal, *_options(grid))
         return cbctmar.read_volume(volume), cbctmar.read_volume(metal)
+
+
+def reconstructed_by(program: Path, scan: cbctmar.Scan, grid: Grid) -> sitk.Image:
+    with tempfile.TemporaryDirectory() as folder:
+        volume = Path(folder, "volume.nrrd")
+        ran(program, "reconstruct", write_scan(scan, Path(folder, "scan")), "-o", volume, *_options(grid))
+        return cbctmar.read_volume(volume)
+
+
+def _options(grid: Grid) -> list[str]:
+    center = (f"{mm:f}" for mm in grid.center)
+    return ["--voxel", str(grid.spacing[0]), "--size", *map(str, grid.size), "--center", *center]
 
 
 def ran(program: Path, *words: str | Path) -> str:

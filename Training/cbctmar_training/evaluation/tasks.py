@@ -1,7 +1,7 @@
 """Running methods on cases through the public pipeline, and scoring them beside their baselines."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from cbctmar.segmentation.margin import default_margin, with_margin
 from .cases import Case
 from .lesions import lesion_contrasts, lesion_scores
 from .metrics import RANGE_HU, implant_scores, segmentation_scores, trace_scores, volume_scores
-from .programs import ran, scan_corrected_by
+from .programs import ran, reconstructed_by, scan_corrected_by
 from .recipes import LESION_RECIPES
 from .sheet import Sheet
 from .tables import Row, unchanged_scores
@@ -178,10 +178,11 @@ class _Run:
         """Each method's name, its volume in HU and its mask of the metal."""
         scan = case.sample.scan()
         if self.against:
-            yield (
-                ran(self.against, "--version").strip(),
-                *_arrays(*scan_corrected_by(self.against, scan, case.grid)),
-            )
+            hu, mask = _arrays(*scan_corrected_by(self.against, scan, case.grid))
+            if case.body:  # It may extend truncated rows in another way, which is not the metal's error.
+                plain = reconstructed_by(self.against, case.sample.scan("truth"), case.grid)
+                hu += case.reference - sitk.GetArrayFromImage(plain)
+            yield ran(self.against, "--version").strip(), hu, mask
         for segmenter, inpainter in product(self.segmenters, self.inpainters):
             keywords = case.volume_options | self.settings
             keywords |= {"trace": case.sample.trace} if segmenter == TRUE_TRACE else {"segmenter": segmenter}
@@ -195,11 +196,7 @@ def _arrays(volume: sitk.Image, metal: sitk.Image) -> tuple[np.ndarray, np.ndarr
 
 def _nmar_scores(case: Case) -> dict[str, float]:
     """NMAR as published, given the true trace: the reconstruction of its fill, and nothing more."""
-    filled = _filled(case, "nmar", default_margin(case.sample.geometry))[0]
-    scan = replace(case.sample.scan(), projections=filled)
-    keywords: dict[str, Any] = case.volume_options | {"motion": "off"}
-    image = cbctmar.reconstruct(scan, **keywords)
-    return case.score(sitk.GetArrayFromImage(image))
+    return case.score(case.reconstruction_of(_filled(case, "nmar", default_margin(case.sample.geometry))[0]))
 
 
 def _filled(
