@@ -67,16 +67,20 @@ def _even(piece: Piece, bulk: Tensor, shown: Tensor, water: float) -> tuple[Tens
 
 
 def _as_far_as_sure(piece: Piece, drawn: Tensor, shown: Tensor, water: float) -> tuple[Tensor, Tensor]:
-    """Opaque rays leave parts of a shape open, so the fit returns in full only where the network agrees.
+    """Opaque rays leave parts of a shape open, so the fit returns only where the network agrees.
 
+    It returns no brighter than the implant was at its brightest, since more would only magnify its errors.
     Elsewhere the metal keeps what the uncorrected volume has `shown` of it. Strong metal stays bright even
     there, or a dark streak would pass for a break.
     """
     strong = blurred(piece.mu) > tuning.STRONG * water
     sure = local_max(drawn) & local_max(strong, 2)
-    limited = piece.mu / (local_max(piece.mu, 2) / (tuning.BRIGHTEST * water)).clamp_(min=1)
+    brightest = np.quantile(as_numpy(shown[strong]), tuning.BRIGHTEST) if strong.any() else 0
+    limited = piece.mu / (local_max(piece.mu, 2) / max(float(brightest), tuning.STRONG * water)).clamp_(min=1)
     least = piece.mu.minimum(shown.maximum(strong * (tuning.BRIGHT * water)))
-    mu = least.maximum(limited.where(sure, local_max(piece.mu * ~sure).minimum(shown)))
+    # A wire is sharper in the model than it was shown, so it gets its blurred rim too.
+    apart = local_max(piece.mu * ~local_max(sure, tuning.HALO_VOXELS)).minimum(shown)
+    mu = least.maximum(limited.where(sure, apart))
     return mu, piece.solid(tuning.FAINTEST * water) & (strong | replace(piece, mu=mu).like_metal(water))
 
 

@@ -80,5 +80,7 @@ FAINT = 0.7
 """Below this line integral, metal casts few streaks, and the rays keep all that it does not explain."""
 STRONG = 6.0
 """Titanium exceeds this. Weaker things are shown well enough by a plain reconstruction."""
-BRIGHT, BRIGHTEST = 2.5, 28.0
-"""Strong metal returns between these. The first is above bone. The second, with tissue, fits in 16 bits."""
+BRIGHT = 2.5
+"""Strong metal returns with at least this, which is above bone."""
+BRIGHTEST = 0.9
+"""It returns with at most this quantile of its uncorrected values, or with `STRONG` if that is more."""

@@ -43,6 +43,8 @@ class MeasuredRecipe:
     """Metal, diameter and length in mm, the head's place, and the direction."""
     fillings: tuple[tuple, ...] = ()
     """The centre and the radii in mm of each piece of amalgam."""
+    rows: int | None = None
+    """Only so many rows are kept, which leaves out the object's own metal and its streaks."""
     mu_water: float = 0.02
     kv: float = 90
     smoothing_mm: float = 1.0
@@ -51,6 +53,8 @@ class MeasuredRecipe:
     def simulated(self, set_name: str, case: str, data: Path, progress: Progress) -> tuple[Sample, Phantom]:
         scan = read_scan(data / self.folder, **self.reading, progress=progress)
         geometry, real = scan.require_geometry(), scan.projections
+        if self.rows:
+            geometry, real = geometry.cropped(rows=(0, self.rows)), real[:, : self.rows].copy()
         grid = default_grid(geometry, max(self.voxel, 0.75))
         hu = to_hu(fdk(real, geometry, grid, make_projector("cpu")), self.mu_water)
         phantom = Phantom(np.clip(hu, -1000, self.densest_hu), grid, self._parts())
@@ -90,6 +94,7 @@ MEASURED_RECIPES = {
     "head-phantom": MeasuredRecipe(
         folder="real-scans/head-phantom",
         reading={},
+        rows=160,
         voxel=1.0,
         photons=100_000,
         densest_hu=2500,
