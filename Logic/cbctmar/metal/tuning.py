@@ -1,4 +1,4 @@
-"""Every tunable number of the default correction. None was chosen on the test set.
+"""Every tunable number of the default correction.
 
 Attenuations are multiples of water's, and a "line integral" has no unit.
 """

@@ -54,7 +54,8 @@ class MeasuredRecipe:
         scan = read_scan(data / self.folder, **self.reading, progress=progress)
         geometry, real = scan.require_geometry(), scan.projections
         if self.rows:
-            geometry, real = geometry.cropped(rows=(0, self.rows)), real[:, : self.rows].copy()
+            real = real[:, : self.rows].copy()
+            geometry = geometry.cropped(rows=(0, self.rows), columns=(0, geometry.shape[1]))
         grid = default_grid(geometry, max(self.voxel, 0.75))
         hu = to_hu(fdk(real, geometry, grid, make_projector("cpu")), self.mu_water)
         phantom = Phantom(np.clip(hu, -1000, self.densest_hu), grid, self._parts())
