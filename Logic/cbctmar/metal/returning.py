@@ -15,7 +15,7 @@ from ..tomography.operator import Box
 from . import tuning
 from .fitting import fitted
 from .model import Metal, Piece
-from .neighbours import blurred, local_max
+from .neighbours import blurred, local_max, touching
 from .subsets import Subset
 from .working import Views
 
@@ -81,7 +81,9 @@ def _as_far_as_sure(piece: Piece, drawn: Tensor, shown: Tensor, water: float) ->
     # A wire is sharper in the model than it was shown, so it gets its blurred rim too.
     apart = local_max(piece.mu * ~local_max(sure, tuning.HALO_VOXELS)).minimum(shown)
     mu = least.maximum(limited.where(sure, apart))
-    return mu, piece.solid(tuning.FAINTEST * water) & (strong | replace(piece, mu=mu).like_metal(water))
+    # Cut out by itself, any speck looks like a wire. So a weak object must also stand out where it was shown.
+    solid = piece.solid(tuning.FAINTEST * water) & (strong | replace(piece, mu=mu).like_metal(water))
+    return mu, touching(solid, strong | replace(piece, mu=shown).like_metal(water))
 
 
 def outline(mask: np.ndarray, metal: Metal, job: Imaging) -> None:
